@@ -1,0 +1,123 @@
+//! What a space, its indexes and a sequence are declared to be.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+#[repr(u8)]
+// The order is stored on disk: add new types at the end.
+pub enum FieldType {
+    Any,
+    Unsigned,
+    String,
+    Number,
+    Double,
+    Integer,
+    Boolean,
+    Varbinary,
+    Scalar,
+    Decimal,
+    Uuid,
+    Datetime,
+    Interval,
+    Array,
+    Map,
+}
+
+impl FieldType {
+    const NAMES: [(Self, &'static str); 18] = [
+        (Self::Any, "any"),
+        (Self::Unsigned, "unsigned"),
+        (Self::String, "string"),
+        (Self::Number, "number"),
+        (Self::Double, "double"),
+        (Self::Integer, "integer"),
+        (Self::Boolean, "boolean"),
+        (Self::Varbinary, "varbinary"),
+        (Self::Scalar, "scalar"),
+        (Self::Decimal, "decimal"),
+        (Self::Uuid, "uuid"),
+        (Self::Datetime, "datetime"),
+        (Self::Interval, "interval"),
+        (Self::Array, "array"),
+        (Self::Map, "map"),
+        (Self::Unsigned, "num"),
+        (Self::String, "str"),
+        (Self::Any, "*"),
+    ];
+
+    /// Takes any case, and Tarantool's old spellings.
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::NAMES
+            .iter()
+            .find(|(_, known)| known.eq_ignore_ascii_case(name))
+            .map(|(kind, _)| *kind)
+    }
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize].1
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FieldDef {
+    pub name: String,
+    pub kind: FieldType,
+    pub nullable: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+pub struct KeyPart {
+    /// Counted from 0.
+    pub field: u32,
+    pub kind: FieldType,
+    pub nullable: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+pub enum IndexKind {
+    Hash,
+    Tree,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct IndexDef {
+    pub id: u32,
+    pub name: String,
+    pub kind: IndexKind,
+    pub unique: bool,
+    pub parts: Vec<KeyPart>,
+}
+
+/// Binds a sequence to one field of a space's primary key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AutoIncrement {
+    pub sequence: u32,
+    pub field: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SpaceDef {
+    pub id: u32,
+    pub name: String,
+    pub owner: u32,
+    /// The exact number of fields in every tuple, or 0 for any.
+    pub field_count: u32,
+    pub fields: Vec<FieldDef>,
+    /// Its tuples are neither logged nor snapshotted.
+    pub temporary: bool,
+    /// Pins the space to this core, modulo the number of cores.
+    pub core: Option<u32>,
+    /// In order of id; the primary index has id 0.
+    pub indexes: Vec<IndexDef>,
+    pub auto_increment: Option<AutoIncrement>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SequenceDef {
+    pub id: u32,
+    pub name: String,
+    pub owner: u32,
+    pub step: i64,
+    pub min: i64,
+    pub max: i64,
+    pub start: i64,
+    pub cycle: bool,
+}

@@ -1,0 +1,94 @@
+//! The error that a request is answered with, numbered as Tarantool numbers it.
+
+use std::fmt;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Code(pub u32);
+
+impl Code {
+    pub const ILLEGAL_PARAMS: Self = Self(1);
+    pub const MEMORY_ISSUE: Self = Self(2);
+    pub const TUPLE_FOUND: Self = Self(3);
+    pub const TUPLE_NOT_FOUND: Self = Self(4);
+    pub const UNSUPPORTED: Self = Self(5);
+    pub const READONLY: Self = Self(7);
+    pub const CREATE_SPACE: Self = Self(9);
+    pub const SPACE_EXISTS: Self = Self(10);
+    pub const DROP_SPACE: Self = Self(11);
+    pub const ALTER_SPACE: Self = Self(12);
+    pub const INDEX_TYPE: Self = Self(13);
+    pub const MODIFY_INDEX: Self = Self(14);
+    pub const LAST_DROP: Self = Self(15);
+    pub const DROP_PRIMARY_KEY: Self = Self(17);
+    pub const KEY_PART_TYPE: Self = Self(18);
+    pub const EXACT_MATCH: Self = Self(19);
+    pub const INVALID_MSGPACK: Self = Self(20);
+    pub const TUPLE_NOT_ARRAY: Self = Self(22);
+    pub const FIELD_TYPE: Self = Self(23);
+    pub const INDEX_PART_TYPE_MISMATCH: Self = Self(24);
+    pub const UPDATE_SPLICE: Self = Self(25);
+    pub const UPDATE_ARG_TYPE: Self = Self(26);
+    pub const FORMAT_MISMATCH_INDEX_PART: Self = Self(27);
+    pub const UNKNOWN_UPDATE_OP: Self = Self(28);
+    pub const UPDATE_FIELD: Self = Self(29);
+    pub const KEY_PART_COUNT: Self = Self(31);
+    pub const NO_SUCH_PROC: Self = Self(33);
+    pub const NO_SUCH_INDEX_ID: Self = Self(35);
+    pub const NO_SUCH_SPACE: Self = Self(36);
+    pub const NO_SUCH_FIELD_NO: Self = Self(37);
+    pub const EXACT_FIELD_COUNT: Self = Self(38);
+    pub const FIELD_MISSING: Self = Self(39);
+    pub const WAL_IO: Self = Self(40);
+    pub const MORE_THAN_ONE_TUPLE: Self = Self(41);
+    pub const ACCESS_DENIED: Self = Self(42);
+    pub const NO_SUCH_USER: Self = Self(45);
+    pub const CREDENTIALS_MISMATCH: Self = Self(47);
+    pub const UNKNOWN_REQUEST_TYPE: Self = Self(48);
+    pub const MISSING_REQUEST_FIELD: Self = Self(69);
+    pub const ITERATOR_TYPE: Self = Self(72);
+    pub const CANT_UPDATE_PRIMARY_KEY: Self = Self(94);
+    pub const UPDATE_INTEGER_OVERFLOW: Self = Self(95);
+    pub const WRONG_SCHEMA_VERSION: Self = Self(109);
+    pub const TUPLE_TOO_LARGE: Self = Self(110);
+    pub const UNSUPPORTED_INDEX_FEATURE: Self = Self(112);
+    pub const VIEW_IS_READ_ONLY: Self = Self(113);
+    pub const PARTIAL_KEY: Self = Self(136);
+    pub const SEQUENCE_OVERFLOW: Self = Self(147);
+    pub const NULLABLE_PRIMARY: Self = Self(152);
+
+    pub fn because(self, message: impl Into<String>) -> Error {
+        Error(Box::new((self, message.into())))
+    }
+}
+
+/// Boxed, so that a `Result` on the request path stays as small as its value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error(Box<(Code, String)>);
+
+impl Error {
+    pub fn code(&self) -> Code {
+        self.0.0
+    }
+
+    pub fn message(&self) -> &str {
+        &self.0.1
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(self.message())
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Returns an [`Error`] with the named [`Code`] and a formatted message.
+#[macro_export]
+macro_rules! refuse {
+    ($code:ident, $($message:tt)+) => {
+        return Err($crate::Code::$code.because(format!($($message)+)).into())
+    };
+}

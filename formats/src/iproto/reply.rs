@@ -1,0 +1,136 @@
+//! Replies. Some clients depend on Tarantool's fixed-width length, header and tuple count.
+
+use super::{Header, key, kind};
+use crate::msgpack::{Malformed, Pack, Reader};
+use crate::{Code, Error};
+
+/// The length prefix and the header.
+const HEAD_BYTES: usize = 28;
+/// All that comes before the first tuple of a reply with data.
+pub const DATA_HEAD_BYTES: usize = HEAD_BYTES + 7;
+
+/// What a reply repeats of its request, and the schema that it was answered under.
+#[derive(Clone, Copy, Debug)]
+pub struct ReplyTo {
+    pub sync: u64,
+    pub schema_version: u32,
+}
+
+impl ReplyTo {
+    #[inline(always)]
+    fn head(self, code: u64, body_bytes: usize) -> [u8; HEAD_BYTES] {
+        let mut head = *b"\xce....\x83\x00\xce....\x01\xcf........\x05\xce....";
+        head[1..5].copy_from_slice(&((HEAD_BYTES - 5 + body_bytes) as u32).to_be_bytes());
+        head[8..12].copy_from_slice(&(code as u32).to_be_bytes());
+        head[14..22].copy_from_slice(&self.sync.to_be_bytes());
+        head[24..].copy_from_slice(&self.schema_version.to_be_bytes());
+        head
+    }
+
+    /// The start of a reply that `rest_bytes` follow: `count` values, then what
+    /// [`pack_position`] appends if `with_position` is set.
+    #[inline(always)]
+    pub fn data_head(
+        self,
+        count: u32,
+        rest_bytes: usize,
+        with_position: bool,
+    ) -> [u8; DATA_HEAD_BYTES] {
+        let mut head = [0; DATA_HEAD_BYTES];
+        head[..HEAD_BYTES]
+            .copy_from_slice(&self.head(0, DATA_HEAD_BYTES - HEAD_BYTES + rest_bytes));
+        head[HEAD_BYTES..][..3].copy_from_slice(&[
+            0x81 + u8::from(with_position),
+            key::DATA as u8,
+            0xdd,
+        ]);
+        head[HEAD_BYTES + 3..].copy_from_slice(&count.to_be_bytes());
+        head
+    }
+
+    /// A reply that holds one value, or none.
+    #[inline(always)]
+    pub fn data(self, value: Option<&[u8]>, out: &mut Vec<u8>) {
+        let bytes = value.unwrap_or_default();
+        out.pack_raw(&self.data_head(value.is_some().into(), bytes.len(), false)).pack_raw(bytes);
+    }
+
+    pub fn empty(self, out: &mut Vec<u8>) {
+        self.with_body(0, &[0x80], out);
+    }
+
+    /// The answer to ID. Of the optional features, only pagination (4) is served.
+    pub fn features(self, out: &mut Vec<u8>) {
+        let mut body = Vec::new();
+        body.pack_map(3).pack_uint(key::VERSION).pack_uint(4);
+        body.pack_uint(key::FEATURES).pack_array(1).pack_uint(4);
+        body.pack_uint(key::AUTH_TYPE).pack_str(super::greeting::AUTH_METHOD);
+        self.with_body(0, &body, out);
+    }
+
+    #[cold]
+    pub fn error(self, error: &Error, out: &mut Vec<u8>) {
+        let code = u64::from(error.code().0);
+        let mut body = Vec::new();
+        body.pack_map(2).pack_uint(key::ERROR_TEXT).pack_str(error.message());
+        // A stack of one: type, file, line, message, errno and code.
+        body.pack_uint(key::ERROR_STACK).pack_map(1).pack_uint(0).pack_array(1).pack_map(6);
+        body.pack_uint(0)
+            .pack_str("ClientError")
+            .pack_uint(1)
+            .pack_str("roundhouse")
+            .pack_uint(2)
+            .pack_uint(0);
+        body.pack_uint(3)
+            .pack_str(error.message())
+            .pack_uint(4)
+            .pack_uint(0)
+            .pack_uint(5)
+            .pack_uint(code);
+        self.with_body(kind::ERROR | code, &body, out);
+    }
+
+    fn with_body(self, code: u64, body: &[u8], out: &mut Vec<u8>) {
+        out.pack_raw(&self.head(code, body.len())).pack_raw(body);
+    }
+}
+
+pub fn pack_position(position: &[u8], out: &mut Vec<u8>) {
+    out.pack_uint(key::POSITION).pack_str(position);
+}
+
+/// A reply as a client reads it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reply<'a> {
+    pub header: Header,
+    /// A MessagePack array, or nothing.
+    pub data: &'a [u8],
+    pub position: &'a [u8],
+    error_text: &'a [u8],
+}
+
+impl<'a> Reply<'a> {
+    #[inline]
+    pub fn decode(frame: &'a [u8]) -> Result<Self, Malformed> {
+        let (header, body) = Header::decode(frame)?;
+        let mut reply = Self { header, data: &[], position: &[], error_text: &[] };
+        let mut reader = Reader::new(body);
+        for _ in 0..if body.is_empty() { 0 } else { reader.map()? } {
+            match reader.uint()? {
+                key::DATA => reply.data = reader.value()?,
+                key::POSITION => reply.position = reader.str()?,
+                key::ERROR_TEXT => reply.error_text = reader.str()?,
+                _ => reader.skip(1)?,
+            }
+        }
+        Ok(reply)
+    }
+
+    #[inline]
+    pub fn error(&self) -> Option<Error> {
+        (self.header.kind & kind::ERROR != 0).then(|| {
+            Code((self.header.kind & !kind::ERROR) as u32)
+                .because(String::from_utf8_lossy(self.error_text))
+        })
+    }
+}

@@ -1,0 +1,1 @@
+//! Spaces in memory, and the schema that describes them. Nothing here does I/O.
