@@ -57,6 +57,8 @@ impl Code {
     pub const PARTIAL_KEY: Self = Self(136);
     pub const SEQUENCE_OVERFLOW: Self = Self(147);
     pub const NULLABLE_PRIMARY: Self = Self(152);
+    pub const UPDATE_DECIMAL_OVERFLOW: Self = Self(160);
+    pub const NO_SUCH_FIELD_NAME: Self = Self(201);
 
     pub fn because(self, message: impl Into<String>) -> Error {
         Error(Box::new((self, message.into())))

@@ -1,5 +1,9 @@
 //! Bytes to values and back. Nothing here touches a socket, a file or a clock.
 
+pub mod datetime;
+
+pub mod decimal;
+
 pub mod definition;
 
 pub mod error;
@@ -7,5 +11,11 @@ pub mod error;
 pub mod iproto;
 
 pub mod msgpack;
+
+mod number;
+
+pub mod scalar;
+
+pub mod update;
 
 pub use error::{Code, Error, Result};

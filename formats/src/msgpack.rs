@@ -41,6 +41,17 @@ pub enum Token<'a> {
     Map(u32),
 }
 
+impl Token<'_> {
+    #[inline(always)]
+    pub fn integer(self) -> Option<i128> {
+        match self {
+            Self::Uint(value) => Some(value.into()),
+            Self::Negative(value) => Some(value.into()),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Reader<'a>(&'a [u8]);
 
@@ -189,6 +200,17 @@ impl<'a> Reader<'a> {
         Ok(&start[..start.len() - self.0.len()])
     }
 
+    /// Steps over one whole value and returns its first token. A scalar costs no call.
+    #[inline(always)]
+    pub fn step(&mut self) -> Read<Token<'a>> {
+        let before = *self;
+        let token = self.token()?;
+        if let Token::Array(_) | Token::Map(_) = token {
+            *self = before.skip_nested(1, DEPTH_MAX)?;
+        }
+        Ok(token)
+    }
+
     /// Steps over `count` whole values, checking them.
     #[inline(always)]
     pub fn skip(&mut self, count: u64) -> Read<()> {
@@ -196,7 +218,8 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn skip_nested(mut self, mut count: u64, mut depth_left: u32) -> Read<Self> {
+    /// Returns a reader past `count` values that nest at most `depth_left` deep.
+    pub(crate) fn skip_nested(mut self, mut count: u64, mut depth_left: u32) -> Read<Self> {
         while count > 0 {
             count -= 1;
             let items = match self.token()? {
@@ -222,6 +245,8 @@ pub trait Pack {
     fn pack_str(&mut self, text: impl AsRef<[u8]>) -> &mut Self;
     fn pack_array(&mut self, items: u32) -> &mut Self;
     fn pack_map(&mut self, pairs: u32) -> &mut Self;
+    /// Appends the head of an extension; its payload is to follow.
+    fn pack_ext(&mut self, kind: i8, payload_bytes: u32) -> &mut Self;
     /// Appends bytes that are MessagePack already.
     fn pack_raw(&mut self, encoded: &[u8]) -> &mut Self;
     fn pack_value(&mut self, value: &rmpv::Value) -> &mut Self;
@@ -261,6 +286,11 @@ impl Pack for Vec<u8> {
 
     fn pack_map(&mut self, pairs: u32) -> &mut Self {
         rmp::encode::write_map_len(self, pairs).expect(VEC_TAKES_ALL);
+        self
+    }
+
+    fn pack_ext(&mut self, kind: i8, payload_bytes: u32) -> &mut Self {
+        rmp::encode::write_ext_meta(self, payload_bytes, kind).expect(VEC_TAKES_ALL);
         self
     }
 
