@@ -17,5 +17,6 @@ mod number;
 pub mod scalar;
 
 pub mod update;
+pub mod stored;
 
 pub use error::{Code, Error, Result};

@@ -1,3 +1,15 @@
 //! Everything that talks to the kernel. Nothing here knows what a stored record means.
 
+mod blocks;
 pub mod client;
+pub mod executor;
+mod fault;
+pub mod folder;
+pub mod log;
+mod platform;
+pub mod ring;
+pub mod stream;
+
+pub use blocks::Blocks;
+pub use fault::{At, Fault};
+pub use platform::{Access, File, FileOps, Flush, Io, Op, Platform, yield_now};

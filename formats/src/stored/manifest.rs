@@ -1,0 +1,102 @@
+//! The list of files that must exist in a data folder.
+
+use rkyv::{Archive, Deserialize, Serialize};
+
+use super::batch::LogId;
+use super::{Damage, StoreId, append_frame, append_record, decode_record, open_frame};
+
+const MAGIC: &[u8; 4] = b"RHmf";
+
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, Default, PartialEq, Eq)]
+pub struct Manifest {
+    pub store: StoreId,
+    /// The UUID that clients see.
+    pub instance: u128,
+    pub epoch: u64,
+    /// Segments and snapshots are named by numbers that are never listed twice.
+    pub next_file: u64,
+    pub logs: Vec<LogEntry>,
+    /// Oldest first. A space has at most two.
+    pub snapshots: Vec<SnapshotEntry>,
+}
+
+/// The place in a log where the batch numbered `position` is written, unless it did not fit there
+/// and starts the next segment.
+#[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mark {
+    pub position: u64,
+    pub segment: u64,
+    pub offset: u64,
+}
+
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct LogEntry {
+    pub id: LogId,
+    pub segments: Vec<SegmentEntry>,
+    /// The older snapshots cover all before this.
+    pub kept_from: Mark,
+    /// The newest snapshots cover all before this.
+    pub replay_from: Mark,
+    /// Known once the log is no longer written.
+    pub end: Option<Mark>,
+}
+
+#[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SegmentEntry {
+    pub id: u64,
+    pub bytes: u64,
+    /// The label and each batch are padded to a multiple of this.
+    pub block_bytes: u32,
+}
+
+#[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SnapshotEntry {
+    pub id: u64,
+    pub bytes: u64,
+    /// The identity of the space.
+    pub space: u64,
+    /// The number of the last change that it holds.
+    pub number: u64,
+    /// The size of its tuples before compression.
+    pub tuple_bytes: u64,
+}
+
+impl Manifest {
+    pub fn encode(&self) -> Vec<u8> {
+        let mut frame = Vec::new();
+        append_frame(MAGIC, &mut frame, |out| append_record(self, out));
+        frame
+    }
+
+    pub fn decode(file: &[u8]) -> Result<Self, Damage> {
+        decode_record(open_frame(MAGIC, file)?)
+    }
+
+    /// The newest snapshot of each space.
+    pub fn newest_snapshots(&self) -> Vec<SnapshotEntry> {
+        let newest: std::collections::BTreeMap<_, _> =
+            self.snapshots.iter().map(|entry| (entry.space, *entry)).collect();
+        newest.into_values().collect()
+    }
+}
+
+impl LogEntry {
+    /// Forgets the segments that lie wholly outside `kept_from..end`.
+    pub fn trim(&mut self) {
+        let wanted = self.kept_from.segment..=self.end.map_or(u64::MAX, |end| end.segment);
+        let spent = self.end.is_some_and(|end| end.position <= self.kept_from.position);
+        self.segments.retain(|segment| !spent && wanted.contains(&segment.id));
+    }
+
+    /// Roughly how much recovery has to read.
+    pub fn replay_bytes(&self) -> u64 {
+        let last = self.end.map_or(u64::MAX, |end| end.segment);
+        let whole = self
+            .segments
+            .iter()
+            .filter(|segment| (self.replay_from.segment..last).contains(&segment.id));
+        let bytes =
+            whole.map(|segment| segment.bytes).sum::<u64>() + self.end.map_or(0, |end| end.offset);
+        bytes.saturating_sub(self.replay_from.offset)
+    }
+}

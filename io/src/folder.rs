@@ -1,0 +1,376 @@
+//! A data folder: its lock, its manifest, and the files that the manifest lists.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use futures::lock::Mutex as AsyncMutex;
+use roundhouse_formats::stored::batch::{BatchHeader, SegmentLabel};
+use roundhouse_formats::stored::manifest::{Manifest, SegmentEntry};
+use roundhouse_formats::stored::{BLOCK_BYTES, Damage, StoreId};
+
+use crate::{Access, At, Blocks, Fault, File, Flush, Io};
+
+const MANIFEST: &str = "manifest";
+const MANIFEST_DRAFT: &str = "manifest.draft";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Segment,
+    Snapshot,
+}
+
+impl Kind {
+    const ALL: [Self; 2] = [Self::Segment, Self::Snapshot];
+
+    pub fn dir(self, root: &Path) -> PathBuf {
+        root.join(if self == Self::Segment { "wal" } else { "snapshots" })
+    }
+
+    pub fn path(self, root: &Path, id: u64) -> PathBuf {
+        self.dir(root)
+            .join(format!("{id:016x}.{}", if self == Self::Segment { "wal" } else { "snap" }))
+    }
+}
+
+/// Each file that `manifest` lists, with its size.
+pub fn listed_files(manifest: &Manifest) -> impl Iterator<Item = (Kind, u64, u64)> {
+    let segments = manifest
+        .logs
+        .iter()
+        .flat_map(|log| &log.segments)
+        .map(|file| (Kind::Segment, file.id, file.bytes));
+    segments.chain(manifest.snapshots.iter().map(|file| (Kind::Snapshot, file.id, file.bytes)))
+}
+
+/// Keeps other processes out of `root`, which is made if need be, until the result is dropped.
+pub fn lock(root: &Path) -> Result<fs::File, Fault> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(root).at("create", root)?;
+    let path = root.join("lock");
+    let file =
+        fs::File::options().create(true).append(true).mode(0o600).open(&path).at("open", &path)?;
+    // A ring can hold the descriptors of a dead process for a moment.
+    for _ in 0..400 {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(fs::TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(5)),
+            Err(fs::TryLockError::Error(cause)) => return Err(cause).at("lock", &path),
+        }
+    }
+    Err(Fault::Unusable(format!("the data folder {} is locked by another process", root.display())))
+}
+
+/// Why a change to the folder did not happen.
+#[derive(Debug, thiserror::Error)]
+pub enum Setback {
+    /// Nothing that matters was touched, as when the disk is full. It can be tried again.
+    #[error(transparent)]
+    Harmless(#[from] Fault),
+    /// What the disk holds is unknown, so the process must stop.
+    #[error(transparent)]
+    Fatal(Fault),
+}
+
+/// Shared by all cores; each uses it through its own [`Io`].
+pub struct Folder {
+    root: PathBuf,
+    pub store: StoreId,
+    pub instance: u128,
+    /// This run's epoch. It reaches the disk with the next manifest, before any log can use it.
+    pub epoch: u64,
+    next_file: AtomicU64,
+    manifest: AsyncMutex<Manifest>,
+    /// Trimmed segments. Their blocks are written already, which saves zeroing new ones.
+    spares: Mutex<Vec<SegmentEntry>>,
+}
+
+impl Folder {
+    /// Reads the manifest, and changes nothing. `None` means that no store was ever made here.
+    pub async fn open(io: &Io, root: &Path) -> Result<Option<Self>, Fault> {
+        let path = root.join(MANIFEST);
+        let names = io.list(root).await.at("list", root)?;
+        if let Some((name, _)) =
+            names.iter().find(|(name, _)| name.ends_with(".xlog") || name.ends_with(".snap"))
+        {
+            let root = root.display();
+            return Err(Fault::Unusable(format!(
+                "{root} holds Tarantool's file {name}, which Roundhouse cannot read; use another data folder"
+            )));
+        }
+        if !names.iter().any(|(name, _)| name == MANIFEST) {
+            for kind in Kind::ALL {
+                if names.iter().any(|(name, _)| root.join(name) == kind.dir(root))
+                    && !files_of(io, root, kind).await?.is_empty()
+                {
+                    return Err(Fault::damaged(
+                        &path,
+                        0,
+                        "the file is missing, but the folder holds data",
+                    ));
+                }
+            }
+            return Ok(None);
+        }
+        let file = File::open(io, path.clone(), Access::Read).await?;
+        let bytes = file
+            .read(Blocks::zeroed((file.bytes() as usize).next_multiple_of(BLOCK_BYTES)), 0)
+            .await?;
+        match Manifest::decode(&bytes) {
+            Ok(manifest) => Ok(Some(Self::new(root, manifest))),
+            Err(newer @ Damage::Newer(_)) => {
+                Err(Fault::Unusable(format!("{}: {newer}", path.display())))
+            }
+            Err(damage) => Err(Fault::damaged(&path, 0, damage)),
+        }
+    }
+
+    fn new(root: &Path, manifest: Manifest) -> Self {
+        Self {
+            root: root.into(),
+            store: manifest.store,
+            instance: manifest.instance,
+            epoch: manifest.epoch + 1,
+            next_file: AtomicU64::new(manifest.next_file),
+            manifest: AsyncMutex::new(manifest),
+            spares: Mutex::default(),
+        }
+    }
+
+    /// Makes an empty store in a folder that holds none.
+    pub async fn create(io: &Io, root: &Path) -> Result<Self, Fault> {
+        let manifest = Manifest {
+            store: io.random(),
+            instance: io.random(),
+            next_file: 1,
+            ..Manifest::default()
+        };
+        make_dirs(io, root).await?;
+        write_manifest(io, root, &manifest).await.map_err(Fault::from)?;
+        Ok(Self::new(root, manifest))
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn path(&self, kind: Kind, id: u64) -> PathBuf {
+        kind.path(&self.root, id)
+    }
+
+    pub fn new_file_id(&self) -> u64 {
+        self.next_file.fetch_add(1, Ordering::Relaxed)
+    }
+
+    pub async fn manifest(&self) -> Manifest {
+        self.manifest.lock().await.clone()
+    }
+
+    /// Opens a listed file, and checks that it has its listed size.
+    pub async fn open_listed(
+        &self,
+        io: &Io,
+        kind: Kind,
+        id: u64,
+        bytes: u64,
+    ) -> Result<File, Fault> {
+        let path = self.path(kind, id);
+        match File::open(io, path.clone(), Access::Read).await {
+            Err(Fault::Io { cause, .. }) if cause.kind() == std::io::ErrorKind::NotFound => {
+                Err(Fault::damaged(&path, 0, "the file is missing"))
+            }
+            Ok(file) if file.bytes() != bytes => Err(Fault::damaged(
+                &path,
+                file.bytes().min(bytes),
+                format!("the file has {} bytes, not {bytes}", file.bytes()),
+            )),
+            opened => opened,
+        }
+    }
+
+    /// The files that the manifest does not list: drafts, spares, and what a crash kept from being
+    /// deleted. Fails if one of them shows that the manifest is an outdated copy.
+    pub async fn leftovers(&self, io: &Io) -> Result<Vec<PathBuf>, Fault> {
+        let manifest = self.manifest().await;
+        let listed: BTreeSet<_> = listed_files(&manifest).map(|(kind, id, _)| (kind, id)).collect();
+        let mut leftovers = Vec::new();
+        for kind in Kind::ALL {
+            for id in files_of(io, &self.root, kind)
+                .await?
+                .into_iter()
+                .filter(|&id| !listed.contains(&(kind, id)))
+            {
+                if kind == Kind::Segment && self.holds_unlisted_batch(io, &manifest, id).await? {
+                    let cause = format!("it is older than {}", self.path(kind, id).display());
+                    return Err(Fault::damaged(&self.root.join(MANIFEST), 0, cause));
+                }
+                leftovers.push(self.path(kind, id));
+            }
+        }
+        Ok(leftovers)
+    }
+
+    async fn holds_unlisted_batch(
+        &self,
+        io: &Io,
+        manifest: &Manifest,
+        segment: u64,
+    ) -> Result<bool, Fault> {
+        let file = File::open(io, self.path(Kind::Segment, segment), Access::Read).await?;
+        let first = file.read(Blocks::zeroed(BLOCK_BYTES), file.block_bytes().into()).await?;
+        let Some(batch) = BatchHeader::peek(&first).filter(|batch| batch.label.segment == segment)
+        else {
+            return Ok(false);
+        };
+        Ok(batch.label != SegmentLabel { store: self.store, segment }
+            || match manifest.logs.iter().find(|log| log.id == batch.log) {
+                Some(log) => log.end.is_none() && segment > log.kept_from.segment,
+                None => batch.log.epoch >= manifest.epoch,
+            })
+    }
+
+    /// Ends recovery: makes the names that it found durable, deletes `leftovers`, and lets `edit`
+    /// note what it learned. That is saved with the next update, so a full disk can still be read.
+    pub async fn settle(
+        &self,
+        io: &Io,
+        leftovers: Vec<PathBuf>,
+        edit: impl FnOnce(&mut Manifest),
+    ) -> Result<(), Fault> {
+        io.sync_dir(&self.root).await.at("sync", &self.root)?;
+        for path in leftovers {
+            io.remove(&path).await.at("remove", &path)?;
+        }
+        // A removed draft that came back could otherwise be taken for a new file of the same name.
+        for dir in Kind::ALL.map(|kind| kind.dir(&self.root)) {
+            io.sync_dir(&dir).await.at("sync", &dir)?;
+        }
+        edit(&mut *self.manifest.lock().await);
+        Ok(())
+    }
+
+    /// Durably changes the manifest, then retires the files that it no longer needs. Files that
+    /// `edit` adds must be durable, names included.
+    pub async fn update(&self, io: &Io, edit: impl FnOnce(&mut Manifest)) -> Result<(), Setback> {
+        let mut current = self.manifest.lock().await;
+        let mut next = Manifest {
+            epoch: self.epoch,
+            next_file: self.next_file.load(Ordering::Relaxed),
+            ..current.clone()
+        };
+        edit(&mut next);
+        next.logs.iter_mut().for_each(|log| log.trim());
+        next.logs.retain(|log| !log.segments.is_empty() || log.id.epoch == self.epoch);
+        write_manifest(io, &self.root, &next).await?;
+        let kept: BTreeSet<_> = listed_files(&next).map(|(kind, id, _)| (kind, id)).collect();
+        let previous = std::mem::replace(&mut *current, next);
+        drop(current);
+
+        let segments = previous.logs.iter().flat_map(|log| &log.segments);
+        let trimmed: Vec<_> = segments
+            .filter(|segment| !kept.contains(&(Kind::Segment, segment.id)))
+            .copied()
+            .collect();
+        if !trimmed.is_empty() {
+            // Spares that found no use since the last trim are more than the logs need.
+            self.drop_spares(io).await;
+            self.spares.lock().expect("no panic under this lock").extend(trimmed);
+        }
+        for snapshot in previous
+            .snapshots
+            .iter()
+            .filter(|snapshot| !kept.contains(&(Kind::Snapshot, snapshot.id)))
+        {
+            self.discard(io, Kind::Snapshot, snapshot.id).await;
+        }
+        Ok(())
+    }
+
+    /// Deletes a file that is not listed. If that fails, the next start deletes it.
+    pub async fn discard(&self, io: &Io, kind: Kind, id: u64) {
+        let path = self.path(kind, id);
+        if let Err(error) = io.remove(&path).await
+            && error.kind() != std::io::ErrorKind::NotFound
+        {
+            tracing::warn!("cannot remove {}: {error}", path.display());
+        }
+    }
+
+    /// The smallest spare of at least `bytes`.
+    pub(crate) fn take_spare(&self, bytes: u64) -> Option<SegmentEntry> {
+        let mut spares = self.spares.lock().expect("no panic under this lock");
+        let (at, _) = spares
+            .iter()
+            .enumerate()
+            .filter(|(_, spare)| spare.bytes >= bytes)
+            .min_by_key(|(_, spare)| spare.bytes)?;
+        Some(spares.swap_remove(at))
+    }
+
+    pub async fn drop_spares(&self, io: &Io) {
+        while let Some(spare) = self.take_spare(0) {
+            self.discard(io, Kind::Segment, spare.id).await;
+        }
+    }
+}
+
+impl From<Setback> for Fault {
+    fn from(setback: Setback) -> Self {
+        let (Setback::Harmless(fault) | Setback::Fatal(fault)) = setback;
+        fault
+    }
+}
+
+async fn files_of(io: &Io, root: &Path, kind: Kind) -> Result<Vec<u64>, Fault> {
+    let dir = kind.dir(root);
+    let id_of = |name: &str| {
+        u64::from_str_radix(name.get(..16)?, 16)
+            .ok()
+            .filter(|&id| kind.path(root, id) == dir.join(name))
+    };
+    Ok(io.list(&dir).await.at("list", &dir)?.iter().filter_map(|(name, _)| id_of(name)).collect())
+}
+
+/// Durably makes `root` and the folders inside it.
+pub async fn make_dirs(io: &Io, root: &Path) -> Result<(), Fault> {
+    for dir in Kind::ALL.map(|kind| kind.dir(root)) {
+        io.make_dir(&dir).await.at("create", &dir)?;
+    }
+    io.sync_dir(root).await.at("sync", root)?;
+    // Any of them may be new. One that cannot be opened was not made by this user.
+    for parent in
+        root.ancestors().skip(1).map(|dir| if dir == Path::new("") { Path::new(".") } else { dir })
+    {
+        match io.sync_dir(parent).await {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    std::io::ErrorKind::PermissionDenied | std::io::ErrorKind::InvalidInput
+                ) =>
+            {
+                break;
+            }
+            synced => synced.at("sync", parent)?,
+        }
+    }
+    Ok(())
+}
+
+pub async fn write_manifest(io: &Io, root: &Path, manifest: &Manifest) -> Result<(), Setback> {
+    let (draft, path) = (root.join(MANIFEST_DRAFT), root.join(MANIFEST));
+    let file = File::open(io, draft.clone(), Access::Create).await?;
+    file.write(Blocks::padded(&manifest.encode()), 0, Flush::Later).await?;
+    file.sync().await?;
+    match io.rename(&draft, &path).await {
+        Err(full) if full.kind() == std::io::ErrorKind::StorageFull => {
+            Err(full).at("rename", &draft)?
+        }
+        renamed => renamed.at("rename", &draft).map_err(Setback::Fatal)?,
+    }
+    // Until the folder is synced, a power cut can undo the rename. The caller is about to rely on
+    // the new list.
+    io.sync_dir(root).await.at("sync", root).map_err(Setback::Fatal)
+}
