@@ -8,6 +8,7 @@ pub mod folder;
 pub mod log;
 mod platform;
 pub mod ring;
+pub mod sim;
 pub mod stream;
 
 pub use blocks::Blocks;
