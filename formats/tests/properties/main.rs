@@ -1,0 +1,8 @@
+//! Seeded properties of values, updates and the wire format, against `rmpv` and naive models.
+
+mod generate;
+mod iproto;
+mod msgpack;
+mod scalar;
+mod update;
+mod update_model;
