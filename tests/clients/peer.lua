@@ -1,0 +1,5 @@
+-- Tarantool as the oracle. It announces itself as `roundhouse serve` does.
+box.cfg{listen = arg[1], feedback_enabled = false, log_level = 1}
+box.schema.user.passwd('admin', os.getenv('ROUNDHOUSE_ADMIN_PASSWORD'))
+io.stdout:write('listening iproto ', box.info.listen, '\nready\n')
+io.stdout:flush()
