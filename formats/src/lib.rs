@@ -17,6 +17,7 @@ mod number;
 pub mod scalar;
 
 pub mod update;
+
 pub mod stored;
 
 pub use error::{Code, Error, Result};
