@@ -6,6 +6,7 @@ pub mod executor;
 mod fault;
 pub mod folder;
 pub mod log;
+pub mod pipeline;
 mod platform;
 pub mod ring;
 pub mod sim;

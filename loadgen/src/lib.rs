@@ -1,0 +1,16 @@
+//! Benchmarks: workloads, a generator that checks every reply, and the servers that they run on.
+//! A server is known here only by its command line and its protocol.
+
+mod disk;
+mod generator;
+mod interrupt;
+mod machine;
+mod options;
+mod process;
+mod server;
+mod session;
+mod table;
+mod workloads;
+
+pub use options::Options;
+pub use session::run;

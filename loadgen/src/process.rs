@@ -1,0 +1,147 @@
+//! A server that the benchmark starts itself, and what the kernel knows of it.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use nix::time::ClockId;
+use nix::unistd::Pid;
+use procfs::process::{ClearRefs, Status};
+use tempfile::TempDir;
+
+use crate::machine;
+
+/// A server snapshots only when a workload asks it to.
+const ROUNDHOUSE_CONFIG: &str = "[snapshot]\nwal_size = \"1TiB\"\n";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Program<'a> {
+    Roundhouse { binary: &'a Path, wal_mode: &'a str },
+    Tarantool { wal_mode: &'a str },
+}
+
+impl Program<'_> {
+    /// Writes its configuration to `folder`, and returns the command that starts it there.
+    fn command(self, folder: &Path, cpus: &[usize]) -> Result<Command> {
+        let mut command;
+        match self {
+            Self::Roundhouse { binary, wal_mode } => {
+                fs::write(folder.join("bench.toml"), ROUNDHOUSE_CONFIG)?;
+                command = Command::new(binary);
+                command.args(["serve", "--data", "data", "--config", "bench.toml"]);
+                command.args(["--listen", "127.0.0.1:0", "--http", "off"]);
+                command.args(["--cores", &machine::list(cpus), "--wal-mode", wal_mode]);
+            }
+            Self::Tarantool { wal_mode } => {
+                fs::write(folder.join("bench.lua"), include_str!("tarantool.lua"))?;
+                fs::create_dir(folder.join("data"))?;
+                command = Command::new("tarantool");
+                command.args(["bench.lua", wal_mode, &(machine::memory_bytes()? / 2).to_string()]);
+            }
+        }
+        Ok(command)
+    }
+}
+
+pub fn tarantool_version() -> Result<String> {
+    let output = Command::new("tarantool").arg("--version").output();
+    let output = output.context("cannot run `tarantool`: install it, or leave out --against")?;
+    Ok(String::from_utf8_lossy(&output.stdout).lines().next().unwrap_or_default().to_owned())
+}
+
+/// Killed when dropped, and its files removed.
+pub struct Process {
+    command: Command,
+    cpus: Vec<usize>,
+    child: Option<Child>,
+    folder: TempDir,
+}
+
+impl Process {
+    pub fn new(
+        program: Program<'_>,
+        scratch: &Path,
+        cpus: &[usize],
+        password: &str,
+    ) -> Result<Self> {
+        let folder = TempDir::with_prefix_in("server-", scratch)?;
+        let mut command = program.command(folder.path(), cpus)?;
+        command.current_dir(folder.path()).env("ROUNDHOUSE_ADMIN_PASSWORD", password);
+        command.stdin(Stdio::null()).stdout(Stdio::piped());
+        command.stderr(File::create(folder.path().join("log"))?);
+        Ok(Self { command, cpus: cpus.to_vec(), child: None, folder })
+    }
+
+    /// Returns the address on which it serves IPROTO, once it has recovered.
+    pub fn start(&mut self) -> Result<String> {
+        let own_cpus = machine::allowed_cpus()?;
+        machine::pin_thread(&self.cpus)?;
+        let child = self.command.spawn().context("cannot start the server")?;
+        let stdout = self.child.insert(child).stdout.as_mut().expect("it was piped");
+        machine::pin_thread(&own_cpus)?;
+        let mut address = String::new();
+        for line in BufReader::new(stdout).lines() {
+            let line = line?;
+            if let Some(announced) = line.strip_prefix("listening iproto ") {
+                address = announced.to_owned();
+            } else if line == "ready" {
+                return Ok(address);
+            }
+        }
+        bail!("{} did not start: {}", self.command.get_program().display(), self.log_tail())
+    }
+
+    /// Without warning, so that it does no work at shutdown to shorten its next start.
+    pub fn kill(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            // It may have ended by itself.
+            let _ = child.kill().and_then(|()| child.wait());
+        }
+    }
+
+    pub fn log_tail(&self) -> String {
+        let log = fs::read_to_string(self.folder.path().join("log")).unwrap_or_default();
+        let lines: Vec<_> = log.lines().filter(|line| !line.is_empty()).collect();
+        lines[lines.len().saturating_sub(3)..].join(" | ")
+    }
+
+    pub fn data_folder(&self) -> PathBuf {
+        self.folder.path().join("data")
+    }
+
+    fn pid(&self) -> i32 {
+        self.child.as_ref().expect("the server is running").id() as i32
+    }
+
+    /// Of all its threads, in user space and in the kernel.
+    pub fn cpu_time(&self) -> Result<Duration> {
+        Ok(ClockId::pid_cpu_clock_id(Pid::from_raw(self.pid()))?.now()?.into())
+    }
+
+    fn status_bytes(&self, kibibytes: fn(Status) -> Option<u64>) -> Result<f64> {
+        let status = procfs::process::Process::new(self.pid())?.status()?;
+        Ok(kibibytes(status).context("the server has ended")? as f64 * 1024.0)
+    }
+
+    pub fn resident_bytes(&self) -> Result<f64> {
+        self.status_bytes(|status| status.vmrss)
+    }
+
+    /// The most that was resident since [`Process::forget_peak`].
+    pub fn peak_resident_bytes(&self) -> Result<f64> {
+        self.status_bytes(|status| status.vmhwm)
+    }
+
+    pub fn forget_peak(&self) -> Result<()> {
+        Ok(procfs::process::Process::new(self.pid())?.clear_refs(ClearRefs::PeakRSS)?)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}

@@ -1,0 +1,225 @@
+//! A server under test, whoever started it.
+
+use std::collections::HashSet;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use roundhouse_formats::msgpack::Value;
+use roundhouse_formats::tuple;
+use roundhouse_io::client::Client;
+
+use crate::disk::{self, PageCache};
+use crate::generator::{Load, Operation, Outcome};
+use crate::interrupt;
+use crate::machine::{self, Placement};
+use crate::process::{Process, Program};
+use crate::table::Table;
+
+/// Enough connections to keep a server busy while a table is filled or read through.
+const BULK_CONNECTIONS: usize = 16;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    pub address: String,
+    /// Nobody logs in as `guest`.
+    pub user: String,
+    pub password: String,
+}
+
+impl Endpoint {
+    /// From `[USER[:PASSWORD]@]HOST:PORT`.
+    pub fn parse(text: &str, default_password: &str) -> Self {
+        let (login, address) = text.rsplit_once('@').unwrap_or(("guest", text));
+        let (user, password) = login.split_once(':').unwrap_or((login, default_password));
+        Self { address: address.into(), user: user.into(), password: password.into() }
+    }
+
+    pub fn connect(&self) -> Result<Client> {
+        interrupt::check()?;
+        self.connect_to_clean_up()
+    }
+
+    /// Works after Ctrl-C too.
+    pub fn connect_to_clean_up(&self) -> Result<Client> {
+        let Self { address, user, password } = self;
+        let mut client =
+            Client::connect(address).with_context(|| format!("cannot connect to {address}"))?;
+        if user != "guest" {
+            client.login(user, password).with_context(|| format!("cannot log in as {user}"))?;
+        }
+        Ok(client)
+    }
+}
+
+/// A load's outcome, and what it cost.
+pub struct Measurement {
+    pub outcome: Outcome,
+    /// Known for a server that the benchmark started.
+    pub server_cpu: Option<Duration>,
+    pub steal_share: f64,
+}
+
+pub struct Server {
+    pub name: String,
+    pub endpoint: Endpoint,
+    pub placement: Placement,
+    /// A Roundhouse that the benchmark started: its spaces can be pinned and its status read.
+    pub is_own: bool,
+    process: Option<Process>,
+}
+
+impl Server {
+    pub fn external(endpoint: Endpoint, placement: &Placement) -> Self {
+        let (name, placement) = (endpoint.address.clone(), placement.clone());
+        Self { name, endpoint, placement, is_own: false, process: None }
+    }
+
+    pub fn start(program: Program<'_>, scratch: &Path, placement: &Placement) -> Result<Self> {
+        let random = || getrandom::u64().map_err(anyhow::Error::msg);
+        let password = format!("{:016x}{:016x}", random()?, random()?);
+        let mut process = Process::new(program, scratch, &placement.server, &password)?;
+        Ok(Self {
+            name: match program {
+                Program::Roundhouse { wal_mode: "fsync", .. } => "roundhouse".into(),
+                Program::Roundhouse { wal_mode, .. } => format!("roundhouse {wal_mode}"),
+                Program::Tarantool { wal_mode: "write" } => "tarantool default".into(),
+                Program::Tarantool { wal_mode } => format!("tarantool {wal_mode}"),
+            },
+            endpoint: Endpoint { address: process.start()?, user: "admin".into(), password },
+            placement: placement.clone(),
+            is_own: matches!(program, Program::Roundhouse { .. }),
+            process: Some(process),
+        })
+    }
+
+    pub fn is_external(&self) -> bool {
+        self.process.is_none()
+    }
+
+    pub fn process(&self) -> &Process {
+        self.process.as_ref().expect("this workload is refused for an external server")
+    }
+
+    /// Kills the server and starts it again. Returns the moment of that start.
+    pub fn restart(&mut self, page_cache: PageCache) -> Result<Instant> {
+        let process = self.process.as_mut().context("an external server cannot be restarted")?;
+        process.kill();
+        page_cache.prepare(&process.data_folder())?;
+        let start = Instant::now();
+        self.endpoint.address = process.start()?;
+        Ok(start)
+    }
+
+    pub fn sockets(&self, count: usize) -> Result<Vec<OwnedFd>> {
+        (0..count).map(|_| Ok(self.endpoint.connect()?.into_socket())).collect()
+    }
+
+    /// Connections that all belong to one shard.
+    pub fn sockets_on_shard(&self, count: usize, shard: u64) -> Result<Vec<OwnedFd>> {
+        let mut sockets = Vec::new();
+        for _ in 0..(count + 1) * self.placement.server.len() {
+            let mut client = self.endpoint.connect()?;
+            if status(&mut client)?["connection_core"].as_u64() == Some(shard) {
+                sockets.push(client.into_socket());
+            }
+        }
+        ensure!(sockets.len() >= count, "too few connections were dealt to shard {shard}");
+        sockets.truncate(count);
+        Ok(sockets)
+    }
+
+    /// Runs `load`, and `beside` meanwhile.
+    pub fn measure_beside(
+        &self,
+        load: &Load<'_>,
+        sockets: &[OwnedFd],
+        beside: impl FnOnce() -> Result<()>,
+    ) -> Result<Measurement> {
+        let cpu_time = || self.process.as_ref().map(Process::cpu_time).transpose();
+        let (stolen_before, cpu_before) = (machine::stolen_seconds()?, cpu_time()?);
+        let outcome = load.run(sockets, &self.placement, beside).with_context(|| self.blame())?;
+        Ok(Measurement {
+            server_cpu: cpu_time()?.zip(cpu_before).map(|(after, before)| after - before),
+            steal_share: (machine::stolen_seconds()? - stolen_before)
+                / outcome.elapsed.as_secs_f64(),
+            outcome,
+        })
+    }
+
+    pub fn measure(&self, load: &Load<'_>, connections: usize) -> Result<Measurement> {
+        self.measure_beside(load, &self.sockets(connections)?, || Ok(()))
+    }
+
+    /// Applies `operation` to each of the table's keys, as fast as it goes.
+    pub fn for_each_key(&self, table: &Table, operation: Operation) -> Result<()> {
+        self.measure(&Load::each_key(table, operation), BULK_CONNECTIONS).map(drop)
+    }
+
+    /// Gives the server a few seconds to finish closing connections and freeing tuples, which
+    /// would take CPU from whatever is measured next.
+    pub fn wait_until_quiet(&self) -> Result<()> {
+        const GLANCE: Duration = Duration::from_millis(30);
+        let Some(process) = &self.process else { return Ok(()) };
+        for _ in 0..100 {
+            let before = process.cpu_time()?;
+            interrupt::sleep(GLANCE)?;
+            if process.cpu_time()? - before < GLANCE / 20 {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn blame(&self) -> String {
+        match self.process.as_ref().map(Process::log_tail).filter(|log| !log.is_empty()) {
+            Some(log) => format!("the load on {} failed (its log ends: {log})", self.name),
+            None => format!("the load on {} failed", self.name),
+        }
+    }
+
+    /// Takes a snapshot. Returns how long that took, and the size of the files that it added.
+    pub fn snapshot(&self, client: &mut Client) -> Result<(Duration, u64)> {
+        let folder = self.process().data_folder();
+        let snapshots =
+            || disk::files_under(&folder).filter(|path| path.extension() == Some("snap".as_ref()));
+        let (older, start): (HashSet<_>, _) = (snapshots().collect(), Instant::now());
+        client.call("box.snapshot", &tuple![]).context("the snapshot failed")?;
+        let elapsed = start.elapsed();
+        let added = snapshots().filter(|path| !older.contains(path));
+        Ok((elapsed, added.flat_map(|path| path.metadata()).map(|file| file.len()).sum()))
+    }
+
+    /// The longest slice of background work on any core since the last call, if the server tells.
+    pub fn longest_slice(&self, client: &mut Client) -> Result<Option<Duration>> {
+        if !self.is_own {
+            return Ok(None);
+        }
+        let status = status(client)?;
+        let cores = status["cores"].as_array().into_iter().flatten();
+        let longest_us = cores.filter_map(|core| core["slice_max_us"].as_u64()).max();
+        Ok(Some(Duration::from_micros(longest_us.context("the status names no slice")?)))
+    }
+}
+
+fn status(client: &mut Client) -> Result<Value> {
+    client.call("roundhouse.status", &tuple![])?.pop().context("the status is empty")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_endpoint_may_leave_out_its_password_or_its_user() {
+        for (text, user, password) in [
+            ("127.0.0.1:1", "guest", "default"),
+            ("ann@127.0.0.1:1", "ann", "default"),
+            ("ann:p@ss:word@127.0.0.1:1", "ann", "p@ss:word"),
+        ] {
+            let (address, user, password) = ("127.0.0.1:1".into(), user.into(), password.into());
+            assert_eq!(Endpoint::parse(text, "default"), Endpoint { address, user, password });
+        }
+    }
+}

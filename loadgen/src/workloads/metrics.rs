@@ -1,0 +1,53 @@
+//! What every load reports.
+
+use roundhouse_perf::report::{Metric, Section, Unit};
+
+use crate::server::Measurement;
+
+pub const RATE: Metric = Metric::result("rate", Unit::PerSecond);
+const QUANTILES: [(Metric, f64); 4] = [
+    (Metric::result("p50", Unit::Seconds), 0.5),
+    (Metric::result("p99", Unit::Seconds), 0.99),
+    (Metric::result("p99.9", Unit::Seconds), 0.999),
+    (Metric::result("max", Unit::Seconds), 1.0),
+];
+/// CPU time per request.
+const SERVER_CPU: Metric = Metric::result("server_cpu", Unit::Seconds);
+const LOAD_CPU: Metric = Metric::context("load_cpu", Unit::Seconds);
+const LOAD_BUSY: Metric = Metric::context("load_busy", Unit::Share);
+const STEAL: Metric = Metric::context("steal", Unit::Share);
+
+/// A generator this busy makes the server wait for it.
+const LOAD_BUSY_LIMIT: f64 = 0.9;
+
+pub fn record_waits(section: &mut Section, subject: &str, measurement: &Measurement) {
+    for (metric, share) in QUANTILES {
+        let wait = measurement.outcome.latencies.quantile(share);
+        section.record(subject, metric, wait.as_secs_f64());
+    }
+    section.record(subject, STEAL, measurement.steal_share);
+}
+
+pub fn record_load(section: &mut Section, subject: &str, measurement: &Measurement) {
+    let outcome = &measurement.outcome;
+    let requests = outcome.latencies.count() as f64;
+    section.record(subject, RATE, outcome.rate());
+    record_waits(section, subject, measurement);
+    if let Some(cpu) = measurement.server_cpu {
+        section.record(subject, SERVER_CPU, cpu.as_secs_f64() / requests);
+    }
+    section.record(subject, LOAD_CPU, outcome.busy.as_secs_f64() / requests);
+    section.record(subject, LOAD_BUSY, outcome.busy_share);
+}
+
+pub fn note_generator_limit(section: &mut Section) {
+    let limited: Vec<_> = (section.subjects.iter().map(|(subject, _)| subject))
+        .filter(|subject| section.median(subject, LOAD_BUSY) >= Some(LOAD_BUSY_LIMIT))
+        .collect();
+    if !limited.is_empty() {
+        section.notes.push(format!(
+            "The generator was the limit for {}: compare server CPU per request, or add --threads.",
+            limited.join(" and ")
+        ));
+    }
+}

@@ -1,0 +1,191 @@
+//! The workloads. Each starts its servers, fills sections of the report and names its own metrics.
+
+mod cores;
+mod metrics;
+mod steady;
+mod storage;
+mod throughput;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use roundhouse_perf::report::Section;
+
+use crate::generator::{Load, Operation, Pace, Until};
+use crate::machine::{self, Placement};
+use crate::options::{Options, Shape, name_of};
+use crate::server::Server;
+use crate::session::Session;
+use crate::table::{Index, Table, TableSpec};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Workload {
+    /// Reads by primary key
+    Select,
+    /// Inserts of ascending keys into an empty table
+    Insert,
+    /// Updates of one field
+    Update,
+    /// Replacements of whole tuples
+    Replace,
+    /// Selects and updates
+    Mixed,
+    /// Selects over 10,000 connections
+    Connections,
+    /// Server CPU for requests that cross between two shards, and for those that do not
+    CrossCore,
+    /// Bursts and silences; fails if a request is left waiting
+    Bursts,
+    /// CPU used with nothing to do
+    Idle,
+    /// Resident memory per tuple
+    Memory,
+    /// Time to write a snapshot
+    Snapshot,
+    /// Time until a read is answered, from the log alone and from a snapshot
+    Restart,
+    /// Latency at half the peak rate through a snapshot, an index build and a table's growth
+    Steady,
+}
+
+impl Workload {
+    pub fn is_throughput(self) -> bool {
+        use Workload::*;
+        matches!(self, Select | Insert | Update | Replace | Mixed | Connections)
+    }
+
+    pub fn needs_own_process(self) -> bool {
+        !self.is_throughput() && self != Self::Bursts
+    }
+
+    /// Empty for a workload that measures no traffic.
+    pub fn shapes(self, options: &Options) -> &[Shape] {
+        match self {
+            Self::Memory | Self::Snapshot | Self::Restart | Self::Idle => &[],
+            Self::Connections => &[Shape::WIDE],
+            _ if !options.shapes.is_empty() => &options.shapes,
+            Self::CrossCore | Self::Bursts => &[Shape::DEEP],
+            Self::Steady => &[Shape::OF_2011],
+            _ => &[Shape::OF_2011, Shape::DEEP],
+        }
+    }
+
+    fn runs(self, options: &Options) -> u32 {
+        options.runs.unwrap_or(if matches!(self, Self::Bursts | Self::Idle) { 1 } else { 5 })
+    }
+
+    fn duration(self, options: &Options) -> Duration {
+        let seconds = if matches!(self, Self::Bursts | Self::Idle) { 10 } else { 1 };
+        options.duration.unwrap_or(Duration::from_secs(seconds))
+    }
+
+    fn keys(self, options: &Options) -> u32 {
+        options.keys.unwrap_or(match self {
+            Self::Memory | Self::Snapshot | Self::Restart | Self::Steady => 2_000_000,
+            Self::Bursts | Self::Idle => 100_000,
+            _ => 1_000_000,
+        })
+    }
+
+    fn sections(self, options: &Options) -> usize {
+        let per_shape = match self {
+            Self::Restart | Self::CrossCore => 2,
+            Self::Steady => 3 * (1 + usize::from(options.against.is_some())),
+            _ => 1,
+        };
+        per_shape * self.shapes(options).len().max(1)
+    }
+}
+
+/// How many runs one placement takes.
+pub fn runs_in_all(options: &Options) -> u64 {
+    let runs = |workload: &Workload| workload.sections(options) * workload.runs(options) as usize;
+    (options.workloads.iter().map(runs).sum::<usize>() * options.indexes.len()) as u64
+}
+
+pub fn run(session: &mut Session<'_>, plan: Plan<'_>) -> Result<()> {
+    // Neighbouring throughput workloads share their servers and one load of keys.
+    for group in plan.options.workloads.chunk_by(|a, b| a.is_throughput() && b.is_throughput()) {
+        match group[0] {
+            Workload::CrossCore => cores::cross_core(session, plan),
+            Workload::Bursts => cores::bursts(session, plan),
+            Workload::Idle => cores::idle(session, plan),
+            Workload::Memory => storage::memory(session, plan),
+            Workload::Snapshot => storage::snapshot(session, plan),
+            Workload::Restart => storage::restart(session, plan),
+            Workload::Steady => steady::run(session, plan),
+            _ => throughput::run(session, plan, group),
+        }?;
+    }
+    Ok(())
+}
+
+/// The options, with one choice from each list that every workload repeats over.
+#[derive(Clone, Copy)]
+pub struct Plan<'a> {
+    pub options: &'a Options,
+    pub placement: &'a Placement,
+    pub index: Index,
+}
+
+impl Plan<'_> {
+    fn table(self, workload: Workload) -> TableSpec {
+        TableSpec {
+            index: self.index,
+            keys: workload.keys(self.options),
+            tuple_bytes: self.options.tuple_size as usize,
+            spaces: self.placement.server.len() as u32,
+        }
+    }
+
+    /// A full table on each server.
+    fn fill(self, workload: Workload, servers: &[Server]) -> Result<Vec<Table>> {
+        servers.iter().map(|server| Table::filled(server, self.table(workload))).collect()
+    }
+
+    fn section(self, workload: Workload) -> Section {
+        let mut section = Section::new(name_of(workload))
+            .with("index", name_of(self.index))
+            .with("keys", workload.keys(self.options))
+            .with("tuple_bytes", self.options.tuple_size);
+        if self.options.server.is_none() {
+            section = section.with("cores", machine::list(&self.placement.server));
+        }
+        section.with("runs", workload.runs(self.options))
+    }
+
+    /// A section for traffic from the generator.
+    fn traffic_section(self, workload: Workload, shape: Shape) -> Section {
+        let mut section = self.section(workload).with("shape", shape);
+        if workload != Workload::Insert {
+            section = section.with("distribution", name_of(self.options.distribution));
+        }
+        if matches!(workload, Workload::Mixed | Workload::Bursts | Workload::Steady) {
+            section = section.with("write_percent", self.options.write_percent);
+        }
+        if !self.placement.load.iter().all(|cpu| self.placement.is_dedicated(*cpu)) {
+            section.notes.push("A thread of the generator had to share its CPU.".into());
+        }
+        section
+    }
+
+    /// The requests of `workload`. Every server gets the same ones in the run of that number.
+    fn load(self, workload: Workload, table: &Table, shape: Shape, run: u32) -> Load<'_> {
+        let (write, write_percent) = match workload {
+            Workload::Select | Workload::Connections => (Operation::Update, 0),
+            Workload::Insert => (Operation::Insert, 100),
+            Workload::Update => (Operation::Update, 100),
+            Workload::Replace => (Operation::Replace, 100),
+            _ => (Operation::Update, self.options.write_percent),
+        };
+        Load {
+            write_percent,
+            distribution: (write != Operation::Insert).then_some(self.options.distribution),
+            depth: shape.depth,
+            pace: self.options.rate.map_or(Pace::ClosedLoop, |rate| Pace::Rate(rate.into())),
+            until: Until::Elapsed(workload.duration(self.options)),
+            seed: u64::from(run) << 32 | (workload as u64) << 24 | shape.in_flight() as u64,
+            ..Load::each_key(table, write)
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Requests per second and their latency, beside the peer's and the marks of 2011.
+
+use anyhow::Result;
+use roundhouse_perf::report::{Section, Unit};
+
+use super::metrics::{self, RATE};
+use super::{Plan, Workload};
+use crate::options::Shape;
+use crate::server::{Measurement, Server};
+use crate::session::Session;
+use crate::table::Table;
+
+/// What Tarantool served per second in 2011, at [`Shape::OF_2011`].
+const READS_OF_2011: f64 = 260_000.0;
+const WRITES_OF_2011: f64 = 100_000.0;
+
+fn writes(workload: Workload) -> bool {
+    !matches!(workload, Workload::Select | Workload::Connections)
+}
+
+pub fn run(session: &mut Session<'_>, plan: Plan<'_>, workloads: &[Workload]) -> Result<()> {
+    let any_writes = workloads.iter().copied().any(writes);
+    let peer_modes: &[_] = if any_writes { &["write", "fsync"] } else { &["write"] };
+    let servers = session.servers(plan.placement, peer_modes)?;
+    let tables = plan.fill(workloads[0], &servers)?;
+    for &workload in workloads {
+        // The peer's mode makes no difference to reads.
+        let taking_part = if writes(workload) { servers.len() } else { 2 };
+        for &shape in workload.shapes(plan.options) {
+            let mut section = plan.traffic_section(workload, shape);
+            if let Some(rate) = plan.options.rate {
+                section = section.with("fixed_rate", rate);
+            }
+            if writes(workload) && plan.options.server.is_none() {
+                note_disk_ceiling(&mut section, shape, session.sync_seconds);
+            }
+            let run = |_: &Session<'_>, section: &mut Section, run| {
+                for (server, table) in servers.iter().zip(&tables).take(taking_part) {
+                    servers.iter().try_for_each(Server::wait_until_quiet)?;
+                    let measurement = measure(plan, workload, server, table, shape, run)?;
+                    metrics::record_load(section, &server.name, &measurement);
+                }
+                Ok(())
+            };
+            session.measure(workload.runs(plan.options), section, run, |section| {
+                metrics::note_generator_limit(section);
+                if shape == Shape::OF_2011 && plan.options.rate.is_none() {
+                    record_mark(section, workload);
+                }
+            })?;
+        }
+    }
+    Ok(())
+}
+
+/// One run. Inserts get a table of their own, so that every run finds the same data.
+pub fn measure(
+    plan: Plan<'_>,
+    workload: Workload,
+    server: &Server,
+    table: &Table,
+    shape: Shape,
+    run: u32,
+) -> Result<Measurement> {
+    let measure =
+        |table| server.measure(&plan.load(workload, table, shape, run), shape.connections);
+    if workload != Workload::Insert {
+        return measure(table);
+    }
+    let empty = Table::empty(server, table.spec)?;
+    let measurement = measure(&empty)?;
+    { empty }.remove(&server.endpoint)?;
+    Ok(measurement)
+}
+
+fn record_mark(section: &mut Section, workload: Workload) {
+    match workload {
+        Workload::Mixed => {}
+        Workload::Select => section.record("2011 mark", RATE, READS_OF_2011),
+        _ => section.record("2011 mark", RATE, WRITES_OF_2011),
+    }
+}
+
+/// Each synced write waits for at least one sync, and only so many wait at once.
+fn note_disk_ceiling(section: &mut Section, shape: Shape, sync_seconds: f64) {
+    section.notes.push(format!(
+        "A sync takes {}, so with {} in flight the disk caps synced writes at {}.",
+        Unit::Seconds.show(sync_seconds),
+        shape.in_flight(),
+        Unit::PerSecond.show(shape.in_flight() as f64 / sync_seconds)
+    ));
+}
