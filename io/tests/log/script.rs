@@ -159,7 +159,7 @@ impl Script {
             core.log.append(record.len(), |out| out.extend(&record));
             core.positions.push(core.log.open_position());
             ledger.note(id, |promise| promise.appended = number + 1);
-            if io.random() % 3 != 0 {
+            if !io.random().is_multiple_of(3) {
                 core.flush().await?;
             }
             if (number + 1) % self.trim_every == 0 {
