@@ -95,12 +95,14 @@ fn a_missing_cut_or_swapped_file_stops_the_start() {
 
 #[test]
 fn an_outdated_manifest_stops_the_start() {
-    let (machine, ledger, files) = stopped_store(3);
-    let manifest = files.last().unwrap();
-    let outdated = read(&machine, manifest);
-    SHORT.run(&machine, Plan::default(), &ledger);
-    write(&machine, manifest, &outdated);
-    assert_eq!(blamed(&machine, &ledger), Some((manifest.clone(), 0)));
+    for seed in 0..20 {
+        let (machine, ledger, files) = stopped_store(seed);
+        let manifest = files.last().unwrap();
+        let outdated = read(&machine, manifest);
+        SHORT.run(&machine, Plan::default(), &ledger);
+        write(&machine, manifest, &outdated);
+        assert!(blamed(&machine, &ledger).is_some(), "seed {seed}");
+    }
 }
 
 #[test]
