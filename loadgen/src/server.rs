@@ -65,7 +65,7 @@ pub struct Server {
     pub name: String,
     pub endpoint: Endpoint,
     pub placement: Placement,
-    /// A Roundhouse that the benchmark started: its spaces can be pinned and its status read.
+    /// A Roundhouse that the benchmark started: its spaces can be pinned to shards.
     pub is_own: bool,
     process: Option<Process>,
 }
@@ -190,17 +190,14 @@ impl Server {
         let added = snapshots().filter(|path| !older.contains(path));
         Ok((elapsed, added.flat_map(|path| path.metadata()).map(|file| file.len()).sum()))
     }
+}
 
-    /// The longest slice of background work on any core since the last call, if the server tells.
-    pub fn longest_slice(&self, client: &mut Client) -> Result<Option<Duration>> {
-        if !self.is_own {
-            return Ok(None);
-        }
-        let status = status(client)?;
-        let cores = status["cores"].as_array().into_iter().flatten();
-        let longest_us = cores.filter_map(|core| core["slice_max_us"].as_u64()).max();
-        Ok(Some(Duration::from_micros(longest_us.context("the status names no slice")?)))
-    }
+/// The longest slice of background work on any of Roundhouse's cores since the last call.
+pub fn longest_slice(client: &mut Client) -> Result<Duration> {
+    let status = status(client)?;
+    let cores = status["cores"].as_array().into_iter().flatten();
+    let longest_us = cores.filter_map(|core| core["slice_max_us"].as_u64()).max();
+    longest_us.map(Duration::from_micros).context("the status names no slice")
 }
 
 fn status(client: &mut Client) -> Result<Value> {

@@ -152,8 +152,9 @@ impl<'a> Worker<'a> {
                 self.take_turns()?;
                 now_ns = elapsed_ns(self.start);
             }
-            // A group that fell due before the end still leaves, so no wait goes uncounted.
-            let owed = self.due_ns.is_some_and(|due_ns| due_ns < end_ns);
+            // Groups that fell due before the end still leave, so that a late stall is counted.
+            // A server that cannot keep up at all gets as long again, and no more.
+            let owed = self.due_ns.is_some_and(|due_ns| due_ns < end_ns) && now_ns / 2 < end_ns;
             if (now_ns >= end_ns && !owed) || stop.load(Ordering::Relaxed) {
                 self.traffic.allowance = 0;
             }

@@ -28,11 +28,7 @@ pub fn cross_core(session: &mut Session<'_>, plan: Plan<'_>) -> Result<()> {
     let table = Table::filled(&server, TableSpec { spaces: 1, ..plan.table(workload) })?;
     for &shape in workload.shapes(plan.options) {
         for requests in [Workload::Select, Workload::Update] {
-            let mut section =
-                plan.traffic_section(workload, shape).with("requests", name_of(requests));
-            if plan.options.against.is_some() {
-                section.notes.push("The peer has no shards, so it takes no part.".into());
-            }
+            let section = plan.traffic_section(workload, shape).with("requests", name_of(requests));
             let run = |_: &Session<'_>, section: &mut Section, run| {
                 let load = plan.load(requests, &table, shape, run);
                 for (subject, shard) in [("other shard", 1), ("same shard", 0)] {

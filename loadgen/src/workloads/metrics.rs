@@ -41,13 +41,22 @@ pub fn record_load(section: &mut Section, subject: &str, measurement: &Measureme
 }
 
 pub fn note_generator_limit(section: &mut Section) {
-    let limited: Vec<_> = (section.subjects.iter().map(|(subject, _)| subject))
-        .filter(|subject| section.median(subject, LOAD_BUSY) >= Some(LOAD_BUSY_LIMIT))
-        .collect();
-    if !limited.is_empty() {
+    if let Some(limited) = subjects_whose(section, LOAD_BUSY, |busy| busy >= LOAD_BUSY_LIMIT) {
         section.notes.push(format!(
-            "The generator was the limit for {}: compare server CPU per request, or add --threads.",
-            limited.join(" and ")
+            "The generator was the limit for {limited}: compare server CPU, or add --threads."
         ));
     }
+}
+
+pub fn note_missed_rate(section: &mut Section, asked: f64) {
+    if let Some(behind) = subjects_whose(section, RATE, |rate| rate < 0.95 * asked) {
+        section.notes.push(format!("The fixed rate was not reached by {behind}."));
+    }
+}
+
+fn subjects_whose(section: &Section, metric: Metric, is: impl Fn(f64) -> bool) -> Option<String> {
+    let names = section.subjects.iter().map(|(subject, _)| subject);
+    let names: Vec<_> =
+        names.filter(|name| section.median(name, metric).is_some_and(&is)).collect();
+    (!names.is_empty()).then(|| names.join(" and "))
 }

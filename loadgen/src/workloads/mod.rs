@@ -90,7 +90,7 @@ impl Workload {
     fn sections(self, options: &Options) -> usize {
         let per_shape = match self {
             Self::Restart | Self::CrossCore => 2,
-            Self::Steady => 3 * (1 + usize::from(options.against.is_some())),
+            Self::Steady => 3,
             _ => 1,
         };
         per_shape * self.shapes(options).len().max(1)
@@ -162,6 +162,13 @@ impl Plan<'_> {
         }
         if matches!(workload, Workload::Mixed | Workload::Bursts | Workload::Steady) {
             section = section.with("write_percent", self.options.write_percent);
+        }
+        if self.options.against.is_some()
+            && matches!(workload, Workload::CrossCore | Workload::Steady)
+        {
+            section
+                .notes
+                .push("Roundhouse is compared with itself here, not with the peer.".into());
         }
         if !self.placement.load.iter().all(|cpu| self.placement.is_dedicated(*cpu)) {
             section.notes.push("A thread of the generator had to share its CPU.".into());

@@ -14,7 +14,7 @@ use super::{Plan, Workload, throughput};
 use crate::disk::SyncedFile;
 use crate::generator::{Load, Operation, Pace, Until};
 use crate::options::Shape;
-use crate::server::{Measurement, Server};
+use crate::server::{self, Measurement, Server};
 use crate::session::Session;
 use crate::table::Table;
 
@@ -34,22 +34,21 @@ const EVENTS: [(Event, &str); 3] =
 
 pub fn run(session: &mut Session<'_>, plan: Plan<'_>) -> Result<()> {
     let workload = Workload::Steady;
-    for server in &session.servers(plan.placement, &["fsync"])? {
-        let table = &Table::filled(server, plan.table(workload))?;
-        for &shape in workload.shapes(plan.options) {
-            for (event, name) in EVENTS {
-                let requests = if event == Event::Growth { Workload::Insert } else { workload };
-                let peak = throughput::measure(plan, requests, server, table, shape, 0)?;
-                let rate = (peak.outcome.rate() / 2.0).ceil();
-                let section = plan.traffic_section(workload, shape);
-                let section = section.with("through", name).with("fixed_rate", rate);
-                let run = |session: &Session<'_>, section: &mut Section, run| {
-                    let load = plan.load(requests, table, shape, run + 1);
-                    let load = Load { pace: Pace::Rate(rate), until: Until::Stopped, ..load };
-                    Trial::new(server, shape, section)?.run(event, load, session)
-                };
-                session.measure(workload.runs(plan.options), section, run, note_longest_slice)?;
-            }
+    let server = &session.subject(plan.placement)?;
+    let table = &Table::filled(server, plan.table(workload))?;
+    for &shape in workload.shapes(plan.options) {
+        for (event, name) in EVENTS {
+            let requests = if event == Event::Growth { Workload::Insert } else { workload };
+            let peak = throughput::measure(plan, requests, server, table, shape, 0)?;
+            let rate = (peak.outcome.rate() / 2.0).ceil();
+            let section = plan.traffic_section(workload, shape);
+            let section = section.with("through", name).with("fixed_rate", rate);
+            let run = |session: &Session<'_>, section: &mut Section, run| {
+                let load = plan.load(requests, table, shape, run + 1);
+                let load = Load { pace: Pace::Rate(rate), until: Until::Stopped, ..load };
+                Trial::new(server, shape, section)?.run(event, load, session)
+            };
+            session.measure(workload.runs(plan.options), section, run, note_longest_slice)?;
         }
     }
     Ok(())
@@ -115,12 +114,11 @@ impl<'a> Trial<'a> {
         event: impl FnOnce(&mut Client) -> Result<()>,
     ) -> Result<Measurement> {
         let server = self.server;
-        server.longest_slice(&mut self.admin)?;
+        server::longest_slice(&mut self.admin)?;
         let measurement = server.measure_beside(load, &self.sockets, || event(&mut self.admin))?;
         self.record(&server.name, &measurement);
-        if let Some(slice) = server.longest_slice(&mut self.admin)? {
-            self.section.record(&server.name, LONGEST_SLICE, slice.as_secs_f64());
-        }
+        let slice = server::longest_slice(&mut self.admin)?;
+        self.section.record(&server.name, LONGEST_SLICE, slice.as_secs_f64());
         Ok(measurement)
     }
 

@@ -6,12 +6,12 @@ use anyhow::Result;
 use roundhouse_perf::report::{Metric, Section, Unit};
 
 use super::{Plan, Workload};
-use crate::generator::{Load, Operation, Until};
+use crate::generator::{Distribution, Load, Operation, Until};
 use crate::interrupt;
 use crate::options::name_of;
 use crate::server::Server;
 use crate::session::Session;
-use crate::table::Table;
+use crate::table::{Table, TableSpec};
 
 const MEMORY_PER_TUPLE: Metric = Metric::result("memory_per_tuple", Unit::Bytes);
 const RESIDENT: Metric = Metric::result("resident", Unit::Bytes);
@@ -19,7 +19,8 @@ const TIME: Metric = Metric::result("time", Unit::Seconds);
 const TIME_PER_TUPLE: Metric = Metric::result("time_per_tuple", Unit::Seconds);
 const FILE_SIZE: Metric = Metric::result("file_size", Unit::Bytes);
 
-/// Lets a server free the buffers of closed connections before its memory is read.
+const WARM_UP_ROUNDS: u32 = 200;
+/// Lets a server finish its background work before its memory is read.
 const SETTLE: Duration = Duration::from_millis(300);
 
 pub fn memory(session: &mut Session<'_>, plan: Plan<'_>) -> Result<()> {
@@ -31,8 +32,21 @@ pub fn memory(session: &mut Session<'_>, plan: Plan<'_>) -> Result<()> {
             let table = Table::empty(&server, spec)?;
             let settled =
                 || interrupt::sleep(SETTLE).and_then(|()| server.process().resident_bytes());
+            // Buffers and stacks for requests in flight are no cost of a tuple. So there are few,
+            // and they are resident beforehand: the same traffic first rewrites a single key.
+            let insert = Load::each_key(&table, Operation::Insert);
+            let one_key = Table::empty(&server, TableSpec { keys: 1, ..spec })?;
+            let warm_up = Load {
+                table: &one_key,
+                write: Operation::Replace,
+                distribution: Some(Distribution::Uniform),
+                until: Until::Sent(WARM_UP_ROUNDS * insert.depth as u32),
+                ..insert
+            };
+            let sockets = server.sockets(2)?;
+            server.measure_beside(&warm_up, &sockets, || Ok(()))?;
             let before = settled()?;
-            server.for_each_key(&table, Operation::Insert)?;
+            server.measure_beside(&insert, &sockets, || Ok(()))?;
             let after = settled()?;
             section.record(&server.name, MEMORY_PER_TUPLE, (after - before) / f64::from(spec.keys));
             section.record(&server.name, RESIDENT, after);

@@ -30,8 +30,7 @@ pub fn run(session: &mut Session<'_>, plan: Plan<'_>, workloads: &[Workload]) ->
             let mut section = plan.traffic_section(workload, shape);
             if let Some(rate) = plan.options.rate {
                 section = section.with("fixed_rate", rate);
-            }
-            if writes(workload) && plan.options.server.is_none() {
+            } else if writes(workload) && plan.options.server.is_none() {
                 note_disk_ceiling(&mut section, shape, session.sync_seconds);
             }
             let run = |_: &Session<'_>, section: &mut Section, run| {
@@ -44,7 +43,9 @@ pub fn run(session: &mut Session<'_>, plan: Plan<'_>, workloads: &[Workload]) ->
             };
             session.measure(workload.runs(plan.options), section, run, |section| {
                 metrics::note_generator_limit(section);
-                if shape == Shape::OF_2011 && plan.options.rate.is_none() {
+                if let Some(rate) = plan.options.rate {
+                    metrics::note_missed_rate(section, rate.into());
+                } else if shape == Shape::OF_2011 {
                     record_mark(section, workload);
                 }
             })?;
