@@ -4,6 +4,8 @@ pub mod datetime;
 
 pub mod decimal;
 
+pub mod config;
+
 pub mod definition;
 
 pub mod error;
@@ -16,8 +18,7 @@ mod number;
 
 pub mod scalar;
 
-pub mod update;
-
 pub mod stored;
+pub mod update;
 
 pub use error::{Code, Error, Result};

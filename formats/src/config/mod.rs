@@ -1,0 +1,138 @@
+//! The TOML configuration file.
+
+mod declarations;
+mod values;
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, de};
+
+pub use declarations::{
+    Declarations, GrantDeclaration, IndexDeclaration, Permission, SpaceDeclaration,
+};
+pub use values::{Address, Addresses, CoreList, Size, Time, WalMode};
+
+const MIB: u64 = 1 << 20;
+const TUPLE_SIZE_MAX: u64 = 256 * MIB;
+
+/// A setting that a flag may override is `None` where the file leaves it out.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub data: Option<PathBuf>,
+    pub cores: Option<CoreList>,
+    pub listen: Option<Addresses>,
+    pub http: Option<Addresses>,
+    pub memory: Option<Size>,
+    pub wal_mode: Option<WalMode>,
+    pub wal_fsync_delay: Option<Time>,
+    #[serde(deserialize_with = "tuple_size")]
+    pub max_tuple_size: Size,
+    #[serde(deserialize_with = "connection_count")]
+    pub max_connections: usize,
+    pub snapshot: Snapshot,
+    #[serde(skip)]
+    pub declarations: Declarations,
+    // These two are emptied into `declarations`.
+    space: Vec<declarations::SpaceTable>,
+    grant: Vec<toml::Spanned<declarations::GrantTable>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [snapshot] table")]
+pub struct Snapshot {
+    /// A snapshot starts once this much has been logged since the last one.
+    #[serde(deserialize_with = "positive_size")]
+    pub wal_size: Size,
+    /// Zero is never.
+    pub interval: Time,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            data: None,
+            cores: None,
+            listen: None,
+            http: None,
+            memory: None,
+            wal_mode: None,
+            wal_fsync_delay: None,
+            max_tuple_size: Size(16 * MIB),
+            max_connections: 65536,
+            snapshot: Snapshot::default(),
+            declarations: Declarations::default(),
+            space: Vec::new(),
+            grant: Vec::new(),
+        }
+    }
+}
+
+impl Default for Snapshot {
+    fn default() -> Self {
+        Self { wal_size: Size(512 * MIB), interval: Time(Duration::from_secs(3600)) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}: {message}")]
+pub struct ConfigError {
+    pub line: usize,
+    pub message: String,
+}
+
+/// What is wrong, and at which bytes of the file.
+type Mistake = (Range<usize>, String);
+
+impl Config {
+    pub fn parse(text: &str) -> Result<Self, ConfigError> {
+        Self::read(text).map_err(|(span, message)| ConfigError {
+            line: 1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count(),
+            message: message.replace(char::is_control, " "),
+        })
+    }
+
+    fn read(text: &str) -> Result<Self, Mistake> {
+        let mut config: Self = toml::from_str(text).map_err(|error| {
+            let message = error.message();
+            let message = suggest_key(message).unwrap_or_else(|| message.to_owned());
+            (error.span().unwrap_or_default(), message)
+        })?;
+        let (spaces, grants) = (config.space.split_off(0), config.grant.split_off(0));
+        config.declarations = Declarations::resolve(spaces, grants)?;
+        Ok(config)
+    }
+}
+
+/// Rewords serde's "unknown field `a`, expected one of `b`, `c`".
+fn suggest_key(message: &str) -> Option<String> {
+    let (unknown, known) = message.strip_prefix("unknown field `")?.rsplit_once("`, expected")?;
+    let typed: String = unknown.to_lowercase().chars().take(64).collect();
+    let likeness = |key: &str| strsim::jaro_winkler(&typed, key);
+    let known = known.split('`').skip(1).step_by(2);
+    let nearest = known.max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
+    Some(format!("unknown key `{unknown}`; the nearest known key here is `{nearest}`"))
+}
+
+fn positive_size<'de, D: Deserializer<'de>>(input: D) -> Result<Size, D::Error> {
+    match Size::deserialize(input)? {
+        Size(0) => Err(de::Error::custom("this size must be above 0")),
+        size => Ok(size),
+    }
+}
+
+fn tuple_size<'de, D: Deserializer<'de>>(input: D) -> Result<Size, D::Error> {
+    match positive_size(input)? {
+        size if size.0 <= TUPLE_SIZE_MAX => Ok(size),
+        _ => Err(de::Error::custom("max_tuple_size can be at most 256 MiB")),
+    }
+}
+
+fn connection_count<'de, D: Deserializer<'de>>(input: D) -> Result<usize, D::Error> {
+    let count = toml::Value::deserialize(input)?.as_integer().filter(|&count| count > 0);
+    count
+        .map(|count| count as usize)
+        .ok_or_else(|| de::Error::custom("max_connections must be a whole number above 0"))
+}
