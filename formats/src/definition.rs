@@ -121,3 +121,16 @@ pub struct SequenceDef {
     pub start: i64,
     pub cycle: bool,
 }
+
+/// The numbers of the iterators that a select can name.
+pub mod iterator {
+    pub const EQ: u32 = 0;
+    pub const REQ: u32 = 1;
+    pub const ALL: u32 = 2;
+    pub const LT: u32 = 3;
+    pub const LE: u32 = 4;
+    pub const GE: u32 = 5;
+    pub const GT: u32 = 6;
+    /// Those from 7 up to this are for kinds of index that are not served.
+    pub const KNOWN_MAX: u32 = 11;
+}

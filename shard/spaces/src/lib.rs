@@ -1,3 +1,19 @@
 //! Spaces in memory, and the schema that describes them. Nothing here does I/O.
 
 pub mod schema;
+mod format;
+mod index;
+mod key;
+mod memory;
+mod pending;
+mod sequence;
+mod space;
+mod tuples;
+mod view;
+
+pub use memory::{Garbage, Memory};
+pub use sequence::Sequence;
+pub use space::{
+    Journal, Limits, Loader, Lookup, Reading, Selected, Space, Stream, Write,
+};
+pub use view::{Piece, ViewId};

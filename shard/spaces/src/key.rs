@@ -1,0 +1,192 @@
+//! How an index orders tuples: by a 64-bit rank, and by the values of the key where ranks tie.
+
+use std::cmp::Ordering;
+use std::hash::{BuildHasher, Hasher};
+
+use foldhash::quality::FixedState;
+use roundhouse_formats::definition::{IndexDef, IndexKind, KeyPart};
+use roundhouse_formats::msgpack::{Pack, Reader, Token};
+use roundhouse_formats::{Result, refuse, scalar};
+use smallvec::SmallVec;
+
+#[derive(Debug)]
+pub struct Order {
+    /// The index's own parts, then those of the primary key if they are needed to break ties.
+    parts: Vec<KeyPart>,
+    own_parts: usize,
+    kind: IndexKind,
+    hasher: FixedState,
+}
+
+/// A key, or its first parts, ready to be compared with tuples.
+#[derive(Clone)]
+pub struct Probe<'a> {
+    /// The key's hash in a HASH index, and the hint of its first part in a TREE.
+    pub rank: u64,
+    /// A tuple of the same rank is equal, and need not be read.
+    pub rank_decides: bool,
+    values: SmallVec<[Token<'a>; 3]>,
+}
+
+impl Probe<'_> {
+    #[inline]
+    pub fn parts(&self) -> usize {
+        self.values.len()
+    }
+
+    pub fn has_null(&self) -> bool {
+        self.values.contains(&Token::Nil)
+    }
+}
+
+/// A reader at the given field, or `None` if the tuple is shorter.
+#[inline(always)]
+pub fn seek_field(tuple: &[u8], field: u32) -> Option<Reader<'_>> {
+    let mut reader = Reader::new(tuple);
+    if reader.array().ok()? <= field {
+        return None;
+    }
+    if field > 0 {
+        reader.skip(field.into()).ok()?;
+    }
+    Some(reader)
+}
+
+/// An absent field is null.
+#[inline(always)]
+fn field(tuple: &[u8], field: u32) -> Token<'_> {
+    seek_field(tuple, field).and_then(|mut reader| reader.token().ok()).unwrap_or(Token::Nil)
+}
+
+impl Order {
+    pub fn new(def: &IndexDef, primary: &IndexDef, seed: u64) -> Self {
+        let mut parts = def.parts.clone();
+        if !def.unique || parts.iter().any(|part| part.nullable) {
+            parts.extend(primary.parts.iter().filter(|part| def.parts.iter().all(|own| own.field != part.field)));
+        }
+        Self { parts, own_parts: def.parts.len(), kind: def.kind, hasher: FixedState::with_seed(seed.wrapping_add(def.id.into())) }
+    }
+
+    pub fn sorts_as(&self, other: &Self) -> bool {
+        (&self.parts, self.own_parts, self.kind) == (&other.parts, other.own_parts, other.kind)
+    }
+
+    #[inline]
+    pub fn own_parts(&self) -> usize {
+        self.own_parts
+    }
+
+    pub fn all_parts(&self) -> usize {
+        self.parts.len()
+    }
+
+    /// Finds this tuple and no other.
+    #[inline(always)]
+    pub fn probe_tuple<'a>(&self, tuple: &'a [u8]) -> Probe<'a> {
+        self.probe_fields(tuple, &self.parts)
+    }
+
+    /// Finds every tuple that has this one's key.
+    #[inline]
+    pub fn probe_own_key<'a>(&self, tuple: &'a [u8]) -> Probe<'a> {
+        self.probe_fields(tuple, &self.parts[..self.own_parts])
+    }
+
+    #[inline(always)]
+    fn probe_fields<'a>(&self, tuple: &'a [u8], parts: &[KeyPart]) -> Probe<'a> {
+        let mut values = SmallVec::new();
+        for part in parts {
+            values.push(field(tuple, part.field));
+        }
+        self.probe(values)
+    }
+
+    /// Checks the types in `key`, an array of at most [`all_parts`](Self::all_parts) values.
+    #[inline(always)]
+    pub fn probe_key<'a>(&self, key: &'a [u8], allow_null: bool) -> Result<Probe<'a>> {
+        let mut reader = Reader::new(key);
+        let mut values = SmallVec::new();
+        for part in self.parts.iter().take(reader.array()? as usize) {
+            let value = reader.token()?;
+            if !(part.kind.accepts(value) || allow_null && part.nullable && value == Token::Nil) {
+                refuse!(KEY_PART_TYPE, "Key part {} must be of type {}", values.len() + 1, part.kind.name());
+            }
+            values.push(value);
+        }
+        Ok(self.probe(values))
+    }
+
+    #[inline(always)]
+    fn probe<'a>(&self, values: SmallVec<[Token<'a>; 3]>) -> Probe<'a> {
+        let first = self.parts[0];
+        let (rank, rank_decides) = match (self.kind, &values[..]) {
+            (_, []) => (0, true),
+            (IndexKind::Hash, values) => (self.hash(values), false),
+            (IndexKind::Tree, [value, rest @ ..]) => {
+                let hint = scalar::hint(first.kind, *value);
+                (hint, rest.is_empty() && scalar::hint_is_exact(first.kind, first.nullable, hint))
+            }
+        };
+        Probe { rank, rank_decides, values }
+    }
+
+    #[inline(always)]
+    fn hash(&self, values: &[Token<'_>]) -> u64 {
+        let mut hasher = self.hasher.build_hasher();
+        for value in values {
+            scalar::hash(*value, &mut hasher);
+        }
+        hasher.finish()
+    }
+
+    /// A hash of the index's own parts, all of which `probe` must have.
+    #[inline]
+    pub fn fingerprint(&self, probe: &Probe<'_>) -> u64 {
+        match self.kind {
+            IndexKind::Hash => probe.rank,
+            IndexKind::Tree => self.hash(&probe.values[..self.own_parts]),
+        }
+    }
+
+    /// Compares by value, over the parts that `probe` has.
+    #[inline(always)]
+    pub fn compare_values(&self, tuple: &[u8], probe: &Probe<'_>) -> Ordering {
+        for (part, value) in self.parts.iter().zip(&probe.values) {
+            let order = scalar::compare(field(tuple, part.field), *value);
+            if order.is_ne() {
+                return order;
+            }
+        }
+        Ordering::Equal
+    }
+
+    /// Compares two tuples by value.
+    #[inline]
+    pub fn compare_tuples(&self, a: &[u8], b: &[u8]) -> Ordering {
+        let mut by_part = self.parts.iter().map(|part| scalar::compare(field(a, part.field), field(b, part.field)));
+        by_part.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+    }
+
+    /// Where `tuple` stands in the index relative to `probe`.
+    #[inline]
+    pub fn compare(&self, tuple: &[u8], probe: &Probe<'_>) -> Ordering {
+        match self.kind {
+            IndexKind::Hash => self.probe_tuple(tuple).rank.cmp(&probe.rank).then_with(|| self.compare_values(tuple, probe)),
+            IndexKind::Tree => self.compare_values(tuple, probe),
+        }
+    }
+
+    /// Where `a` stands in the index relative to `b`, over the parts that both have.
+    pub fn compare_probes(&self, a: &Probe<'_>, b: &Probe<'_>) -> Ordering {
+        let by_value = a.values.iter().zip(&b.values).map(|(a, b)| scalar::compare(*a, *b));
+        by_value.fold(a.rank.cmp(&b.rank), Ordering::then)
+    }
+
+    /// Appends, as an array, the key that finds this tuple and no other.
+    pub fn pack_key(&self, tuple: &[u8], out: &mut Vec<u8>) {
+        out.pack_array(self.parts.len() as u32);
+        for part in &self.parts {
+            out.pack_raw(seek_field(tuple, part.field).and_then(|mut reader| reader.value().ok()).unwrap_or(&[0xc0]));
+        }
+    }
+}
