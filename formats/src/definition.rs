@@ -134,3 +134,8 @@ pub mod iterator {
     /// Those from 7 up to this are for kinds of index that are not served.
     pub const KNOWN_MAX: u32 = 11;
 }
+
+#[inline]
+pub fn is_system_space(id: u32) -> bool {
+    (256..512).contains(&id)
+}

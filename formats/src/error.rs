@@ -84,6 +84,7 @@ impl Code {
     pub const SPACE_FIELD_IS_DUPLICATE: Self = Self(149);
     pub const NULLABLE_PRIMARY: Self = Self(152);
     pub const NO_SUCH_GROUP: Self = Self(155);
+    pub const ITERATOR_POSITION: Self = Self(247);
     pub const UPDATE_DECIMAL_OVERFLOW: Self = Self(160);
     pub const NO_SUCH_FIELD_NAME: Self = Self(201);
     pub const UNKNOWN_AUTH_METHOD: Self = Self(249);

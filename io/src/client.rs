@@ -42,7 +42,7 @@ impl Client {
     }
 
     pub fn connect_unix(path: &Path) -> Result<Self> {
-        Self::greeted(UnixStream::connect(path)?)
+        Self::greeted(crate::listener::connect_unix(path)?)
     }
 
     fn greeted(mut socket: UnixStream) -> Result<Self> {

@@ -69,6 +69,17 @@ impl Run {
 }
 
 impl Change<'_> {
+    /// The most that [`encode`](Self::encode) appends.
+    #[inline]
+    pub fn bytes_max(&self) -> usize {
+        ENTRY_OVERHEAD_BYTES
+            + match self {
+                Self::Put(bytes) | Self::Delete(bytes) => bytes.len(),
+                Self::Event(Event::Define(Outline { primary: Some((_, parts)), .. })) => size_of::<ArchivedEvent>() + size_of_val(&parts[..]),
+                Self::Event(_) => size_of::<ArchivedEvent>(),
+            }
+    }
+
     #[inline]
     pub fn encode(&self, out: &mut Vec<u8>) {
         let mut record = Vec::new();

@@ -258,15 +258,17 @@ impl Log {
         }
     }
 
-    /// Ends a turn by writing what it appended, if the disk is ready for more.
-    pub fn flush(&mut self, context: &mut Context<'_>) -> Result<(), Fault> {
+    /// Ends a turn by writing what it appended, if the disk is ready for more. Returns as
+    /// [`poll`](Self::poll) does; after `true` there may be more to do in another turn.
+    pub fn flush(&mut self, context: &mut Context<'_>) -> Result<bool, Fault> {
         if self.has_payload() && self.writes.len() < WRITES_IN_FLIGHT_MAX {
             self.issue();
         }
-        if self.poll(context)? {
+        let progressed = self.poll(context)?;
+        if progressed {
             context.waker().wake_by_ref();
         }
-        Ok(())
+        Ok(progressed)
     }
 
     /// Takes note of what the disk has finished, and returns whether that was anything. After an

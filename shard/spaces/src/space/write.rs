@@ -1,7 +1,7 @@
 //! Insert, replace, update, upsert and delete. A write makes every check, then is logged, and only
 //! then changes the space, so nothing is ever undone.
 
-use roundhouse_formats::definition::SpaceDef;
+use roundhouse_formats::definition::{SpaceDef, is_system_space};
 use roundhouse_formats::iproto::kind;
 use roundhouse_formats::iproto::request::SpaceRequest;
 use roundhouse_formats::msgpack::{Pack, Reader, Token};
@@ -11,7 +11,6 @@ use roundhouse_formats::{Code, Error, Result, refuse, scalar, update};
 use super::{Space, Stream};
 use crate::index::Index;
 use crate::key::{Probe, seek_field};
-use crate::schema::ids::FIRST_USER_SPACE;
 use crate::tuples::Handle;
 
 /// A write that has passed every check.
@@ -156,7 +155,7 @@ impl Space {
         }
         let old_tuple = old.map(|old| self.tuples.get(old));
         // System spaces are exempt, since truncating or dropping a space writes to them.
-        if old_tuple.is_none_or(|old| old.len() < new.len()) && self.def.id >= FIRST_USER_SPACE {
+        if old_tuple.is_none_or(|old| old.len() < new.len()) && !is_system_space(self.def.id) {
             self.limits.memory.admit(new.len())?;
         }
         let write = Write { def: &self.def, old: old_tuple, change: Change::Put(new), sequence };

@@ -1,0 +1,45 @@
+//! What the server asks of the kernel as a process: limits, signals and its end.
+
+use std::io;
+use std::path::Path;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigSet, Signal};
+
+/// The machine's memory, or the tightest limit of this process's cgroup and those above it.
+pub fn memory_bytes() -> io::Result<u64> {
+    let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let limit_files = groups.lines().filter_map(|line| match line.splitn(3, ':').collect::<Vec<_>>()[..] {
+        [_, "", group] => Some((format!("/sys/fs/cgroup{group}"), "memory.max")),
+        [_, "memory", group] => Some((format!("/sys/fs/cgroup/memory{group}"), "memory.limit_in_bytes")),
+        _ => None,
+    });
+    let limits = limit_files.flat_map(|(group, file)| {
+        let limit_of = |dir: &Path| std::fs::read_to_string(dir.join(file)).ok()?.trim().parse().ok();
+        Path::new(&group).ancestors().filter_map(limit_of).collect::<Vec<u64>>()
+    });
+    Ok(limits.fold(nix::sys::sysinfo::sysinfo()?.ram_total(), u64::min))
+}
+
+/// Raises the limit on open files as far as is allowed, and returns it.
+pub fn raise_file_limit() -> io::Result<u64> {
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
+    Ok(hard)
+}
+
+/// SIGTERM and SIGINT, held back for whoever waits for them.
+pub struct StopSignals(SigSet);
+
+impl StopSignals {
+    /// Must be called before any other thread starts, since threads inherit the mask.
+    pub fn hold() -> io::Result<Self> {
+        let signals = Signal::SIGTERM | Signal::SIGINT;
+        signals.thread_block()?;
+        Ok(Self(signals))
+    }
+
+    pub fn wait(&self) -> io::Result<()> {
+        Ok(self.0.wait().map(drop)?)
+    }
+}

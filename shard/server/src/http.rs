@@ -1,0 +1,42 @@
+//! The HTTP routes, on a side runtime that no data passes through.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::http::StatusCode;
+use axum::routing::get;
+use roundhouse_formats::config::Address;
+use roundhouse_store::Shared;
+
+fn routes(shared: Arc<Shared>) -> Router {
+    let ready = async move || match shared.progress() {
+        Some(progress) => (StatusCode::SERVICE_UNAVAILABLE, format!("{progress}\n")),
+        None => (StatusCode::OK, "ready\n".into()),
+    };
+    Router::new().route("/ready", get(move || ready.clone()()))
+}
+
+/// Serves on a thread of its own until the process ends.
+pub fn start(listeners: Vec<(OwnedFd, Address)>, shared: &Arc<Shared>) -> io::Result<()> {
+    if listeners.is_empty() {
+        return Ok(());
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let entered = runtime.enter();
+    for (socket, address) in listeners {
+        let routes = routes(shared.clone());
+        if let Address::Tcp(_) = address {
+            let listener = std::net::TcpListener::from(socket);
+            listener.set_nonblocking(true)?;
+            runtime.spawn(axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).into_future());
+        } else {
+            let listener = std::os::unix::net::UnixListener::from(socket);
+            listener.set_nonblocking(true)?;
+            runtime.spawn(axum::serve(tokio::net::UnixListener::from_std(listener)?, routes).into_future());
+        }
+    }
+    drop(entered);
+    std::thread::Builder::new().name("http".into()).spawn(move || runtime.block_on(std::future::pending::<()>())).map(drop)
+}

@@ -1,0 +1,190 @@
+//! One IPROTO connection: its login, its unread input, and the order of its requests.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use roundhouse_formats::iproto::greeting::Salt;
+use roundhouse_formats::iproto::reply::ReplyTo;
+use roundhouse_formats::iproto::request::NamedRequest;
+use roundhouse_formats::iproto::{Header, frame_prefix, key, kind};
+use roundhouse_formats::{Code, Error, Result, refuse};
+use roundhouse_store::{Client, Core, Replies, changes_schema};
+
+use crate::calls;
+
+/// A session takes no more requests while this many bytes of them are unanswered.
+const OUTSTANDING_BYTES_MAX: usize = 1 << 20;
+/// How much input the store is given at a time, unless one frame is larger.
+const SERVING_BYTES: usize = 64 << 10;
+/// Room in a request beside its tuple, for keys and operations.
+const REQUEST_OVERHEAD_BYTES: usize = 1 << 20;
+
+pub fn request_bytes_max(core: &Core) -> usize {
+    core.shared.settings.tuple_bytes_max + REQUEST_OVERHEAD_BYTES
+}
+
+pub struct Session {
+    pub client: Arc<Client>,
+    user: u32,
+    salt: Salt,
+    input: Vec<u8>,
+    /// How much of `input` has been taken.
+    taken: usize,
+    /// The size of the requests that were taken and not yet answered.
+    outstanding_bytes: usize,
+    /// The request under way must be answered before the next is taken.
+    exclusive: bool,
+    /// The next request is whole, and waits for earlier ones.
+    blocked: bool,
+    /// More input is ignored.
+    pub ended: bool,
+}
+
+impl Session {
+    pub fn new(client: Arc<Client>, user: u32, salt: Salt) -> Self {
+        Self { client, user, salt, input: Vec::new(), taken: 0, outstanding_bytes: 0, exclusive: false, blocked: false, ended: false }
+    }
+
+    pub fn buffered_bytes(&self) -> usize {
+        self.input.len()
+    }
+
+    /// Whether enough input is waiting that no more should be read.
+    pub fn is_full(&self) -> bool {
+        self.blocked && self.input.len() - self.taken >= SERVING_BYTES
+    }
+
+    /// Whether every whole request was answered and every reply sent.
+    pub fn is_settled(&self) -> bool {
+        !self.blocked && self.outstanding_bytes == 0 && self.client.backlog_bytes() == 0
+    }
+
+    pub fn receive(&mut self, core: &Rc<Core>, bytes: &[u8]) {
+        if self.ended {
+        } else if self.input.is_empty() {
+            let taken = self.take_requests(core, bytes);
+            self.input.extend_from_slice(&bytes[taken..]);
+        } else {
+            self.input.extend_from_slice(bytes);
+            self.take_buffered(core);
+        }
+    }
+
+    /// Goes on after `request_bytes` of requests were answered, or after replies were sent.
+    pub fn resume(&mut self, core: &Rc<Core>, request_bytes: usize) {
+        self.outstanding_bytes -= request_bytes;
+        self.exclusive &= self.outstanding_bytes > 0;
+        if self.blocked {
+            self.take_buffered(core);
+        }
+    }
+
+    fn take_buffered(&mut self, core: &Rc<Core>) {
+        let mut input = std::mem::take(&mut self.input);
+        self.taken += self.take_requests(core, &input[self.taken..]);
+        if self.taken == input.len() {
+            (input, self.taken) = (Vec::new(), 0);
+        } else if self.taken > input.len() / 2 {
+            input = input.split_off(std::mem::take(&mut self.taken));
+        }
+        self.input = input;
+    }
+
+    /// Returns how much of `input` it took.
+    fn take_requests(&mut self, core: &Rc<Core>, input: &[u8]) -> usize {
+        let mut rest = input;
+        loop {
+            self.blocked = false;
+            let (prefix, len) = match frame_prefix(rest) {
+                Ok(Some((prefix, len))) if len <= request_bytes_max(core) as u64 => (prefix, prefix + len as usize),
+                Ok(None) => break,
+                Ok(Some((_, len))) => {
+                    let cause = format!("Invalid MsgPack - a request of {len} bytes is over the limit of {}", request_bytes_max(core));
+                    self.abort(core, &Code::INVALID_MSGPACK.because(cause));
+                    return input.len();
+                }
+                Err(_) => {
+                    self.abort(core, &Code::INVALID_MSGPACK.because("Invalid MsgPack - packet length"));
+                    return input.len();
+                }
+            };
+            if len > rest.len() {
+                break;
+            }
+            self.blocked = self.exclusive || self.outstanding_bytes > OUTSTANDING_BYTES_MAX || self.client.is_behind();
+            if self.blocked {
+                break;
+            }
+            let taken = match core.serve(&self.client, self.user, &rest[..rest.len().min(len.max(SERVING_BYTES))]) {
+                0 => self.take_other(core, rest, prefix, len),
+                served => served,
+            };
+            self.blocked = taken == 0;
+            if self.blocked {
+                break;
+            }
+            self.outstanding_bytes += taken;
+            rest = &rest[taken..];
+        }
+        input.len() - rest.len()
+    }
+
+    /// Answers with `error` and ends the session, when its input cannot be followed any further.
+    pub fn abort(&mut self, core: &Core, error: &Error) {
+        let mut replies = Replies::default();
+        core.catalog().reply_to(&Header::default()).error(error, &mut replies.tail);
+        core.reply(&self.client, replies);
+        self.ended = true;
+    }
+
+    /// Takes the first `len` bytes of `input`, a request that is not a plain one to a space.
+    /// Returns 0 if it has to wait.
+    fn take_other(&mut self, core: &Rc<Core>, input: &[u8], prefix: usize, len: usize) -> usize {
+        let catalog = core.catalog();
+        let mut replies = Replies { request_bytes: len, ..Replies::default() };
+        match Header::decode(&input[prefix..len]) {
+            Ok((header, body)) if header.stream == 0 && (changes_schema(&header, body) || calls::is_call(&header)) => {
+                // It sees all that was sent before it, and all that follows sees it.
+                if self.outstanding_bytes > 0 {
+                    return 0;
+                }
+                self.exclusive = true;
+                calls::run_on_first_core(core, self.client.clone(), self.user, header, body.to_vec(), len);
+                return len;
+            }
+            Ok((header, body)) => {
+                let to = catalog.reply_to(&header);
+                if let Err(error) = self.answer(core, &header, body, to, &mut replies.tail) {
+                    to.error(&error, &mut replies.tail);
+                }
+            }
+            Err(_) => {
+                let error = Code::INVALID_MSGPACK.because("Invalid MsgPack - packet header");
+                catalog.reply_to(&Header::default()).error(&error, &mut replies.tail);
+            }
+        }
+        core.reply(&self.client, replies);
+        len
+    }
+
+    fn answer(&mut self, core: &Core, header: &Header, body: &[u8], to: ReplyTo, out: &mut Vec<u8>) -> Result<()> {
+        let catalog = core.catalog();
+        match header.kind {
+            _ if header.stream != 0 => refuse!(UNSUPPORTED, "Roundhouse does not support streams"),
+            kind::ID => to.features(out),
+            kind::PING | kind::NOP => {
+                catalog.check_version(header, &core.shared)?;
+                to.empty(out);
+            }
+            kind::AUTH => {
+                self.user = catalog.schema.authenticate(&self.salt, &NamedRequest::decode(key::USER, body)?)?;
+                to.empty(out);
+            }
+            kind::EVAL => refuse!(UNSUPPORTED, "Roundhouse does not support Lua"),
+            kind::EXECUTE | kind::PREPARE => refuse!(UNSUPPORTED, "Roundhouse does not support SQL"),
+            kind::BEGIN..=kind::ROLLBACK => refuse!(UNSUPPORTED, "Roundhouse does not support transactions"),
+            other => refuse!(UNKNOWN_REQUEST_TYPE, "Unknown request type {other}"),
+        }
+        Ok(())
+    }
+}

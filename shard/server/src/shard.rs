@@ -1,0 +1,105 @@
+//! A core's sessions, driven by whatever carries their bytes: sockets, or a test.
+
+use std::rc::Rc;
+
+use roundhouse_formats::Code;
+use roundhouse_formats::iproto::greeting;
+use roundhouse_store::{Client, Core, Replies};
+
+use crate::session::{Session, request_bytes_max};
+
+/// The input that a core buffers for all its sessions, in requests of the largest size.
+const BUFFERED_REQUESTS_MAX: usize = 64;
+
+/// Where sessions' output goes. Each byte given to `send` is reported back through [`Shard::sent`].
+pub trait Wire {
+    fn send(&mut self, session: usize, bytes: Vec<u8>);
+    fn set_paused(&mut self, session: usize, paused: bool);
+    fn close(&mut self, session: usize);
+}
+
+/// A turn is [`Core::begin_turn`], the wire's events, [`deliver`](Self::deliver), then
+/// [`Core::end_turn`].
+pub struct Shard {
+    pub core: Rc<Core>,
+    sessions: Vec<Option<Session>>,
+    open_sessions: usize,
+    buffered_bytes: usize,
+    instance: String,
+    replies: Vec<(usize, Replies)>,
+}
+
+impl Shard {
+    pub fn new(core: Rc<Core>) -> Self {
+        let instance = uuid::Builder::from_random_bytes(core.shared.folder.instance.to_le_bytes()).into_uuid().to_string();
+        Self { core, sessions: Vec::new(), open_sessions: 0, buffered_bytes: 0, instance, replies: Vec::new() }
+    }
+
+    pub fn open_sessions(&self) -> usize {
+        self.open_sessions
+    }
+
+    /// Greets a new connection. `id` is small, and not that of an open session.
+    pub fn open(&mut self, id: usize, user: u32, wire: &mut impl Wire) {
+        let salt = [self.core.io.random(), self.core.io.random()].map(u128::to_le_bytes);
+        let salt = salt.as_flattened().try_into().expect("two halves make a salt");
+        let (client, greeting) = (Client::new(self.core.id(), id), greeting::encode(&self.instance, &salt));
+        client.add_backlog(greeting.len());
+        wire.send(id, greeting);
+        self.sessions.resize_with(self.sessions.len().max(id + 1), || None);
+        self.sessions[id] = Some(Session::new(client, user, salt));
+        self.open_sessions += 1;
+    }
+
+    pub fn received(&mut self, id: usize, bytes: &[u8], wire: &mut impl Wire) {
+        let overloaded = self.buffered_bytes > BUFFERED_REQUESTS_MAX * request_bytes_max(&self.core);
+        self.with_session(id, wire, |session, core| {
+            if overloaded && session.buffered_bytes() > 1 << 20 && !session.ended {
+                session.abort(core, &Code::MEMORY_ISSUE.because("Too many large requests are arriving at once"));
+            }
+            session.receive(core, bytes);
+        });
+    }
+
+    /// No more input is wanted, or will come. The session closes once all it took is answered.
+    pub fn end(&mut self, id: usize, wire: &mut impl Wire) {
+        self.with_session(id, wire, |session, _| session.ended = true);
+    }
+
+    pub fn end_all(&mut self, wire: &mut impl Wire) {
+        for id in 0..self.sessions.len() {
+            self.end(id, wire);
+        }
+    }
+
+    pub fn sent(&mut self, id: usize, bytes: usize, wire: &mut impl Wire) {
+        self.with_session(id, wire, |session, core| {
+            core.replies_sent(&session.client, bytes);
+            session.resume(core, 0);
+        });
+    }
+
+    /// Hands the wire every reply that may leave.
+    pub fn deliver(&mut self, wire: &mut impl Wire) {
+        let mut replies = std::mem::take(&mut self.replies);
+        self.core.take_replies(&mut replies);
+        for (id, Replies { pieces, tail, request_bytes }) in replies.drain(..) {
+            pieces.into_iter().chain([tail]).for_each(|bytes| wire.send(id, bytes));
+            self.with_session(id, wire, |session, core| session.resume(core, request_bytes));
+        }
+        self.replies = replies;
+    }
+
+    fn with_session(&mut self, id: usize, wire: &mut impl Wire, act: impl FnOnce(&mut Session, &Rc<Core>)) {
+        let Some(session) = &mut self.sessions[id] else { return };
+        self.buffered_bytes -= session.buffered_bytes();
+        act(session, &self.core);
+        if session.ended && session.is_settled() {
+            self.sessions[id] = None;
+            self.open_sessions -= 1;
+            return wire.close(id);
+        }
+        self.buffered_bytes += session.buffered_bytes();
+        wire.set_paused(id, session.is_full());
+    }
+}

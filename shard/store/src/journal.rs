@@ -1,0 +1,95 @@
+//! Writing spaces' changes into this core's log.
+
+use roundhouse_formats::stored::change::{Change, ENTRY_OVERHEAD_BYTES, Event, Run};
+use roundhouse_formats::{Code, Error, Result};
+use roundhouse_io::Io;
+use roundhouse_io::log::{Durability, Log, NoRoom};
+use roundhouse_spaces::{Journal, Stream, Write};
+
+use crate::Shared;
+
+/// Never reaches a client: the request waits and is run again.
+pub(crate) const LOG_BUSY: Code = Code(u32::MAX);
+
+/// The most that a write adds to its tuple or key: a run, a sequence's state, and their framing.
+pub(crate) const WRITE_OVERHEAD_BYTES: usize = 4 * ENTRY_OVERHEAD_BYTES;
+
+pub(crate) struct SpaceLog {
+    pub writer: Log,
+    enabled: bool,
+    /// How many reasons there are to take no writes, such as a backup fixing its cut.
+    pub pauses: u32,
+    /// The batch and the space of the last change, and the number that would continue its run.
+    run: (u64, Run),
+    pub reported_bytes: u64,
+}
+
+impl SpaceLog {
+    pub fn new(io: &Io, shared: &Shared, core: usize) -> Self {
+        let settings = &shared.settings;
+        let durability = settings.durability.unwrap_or(Durability::Synced);
+        Self {
+            writer: Log::new(io.clone(), shared.folder.clone(), core as u32, durability, settings.first_segment_bytes),
+            enabled: settings.durability.is_some(),
+            pauses: 0,
+            run: (0, Run { space: 0, first: 0 }),
+            reported_bytes: 0,
+        }
+    }
+
+    /// Makes sure that changes of `bytes` in all will commit together.
+    #[inline]
+    pub fn reserve(&mut self, bytes: usize) -> Result<()> {
+        match (self.pauses, self.enabled) {
+            (0, true) => self.writer.reserve(bytes).map_err(refusal),
+            (0, false) => Ok(()),
+            _ => Err(refusal(NoRoom::Busy)),
+        }
+    }
+
+    /// Numbers a change for which there is room, logs it, and returns its position.
+    #[inline]
+    pub fn append(&mut self, stream: &mut Stream, change: &Change<'_>) -> u64 {
+        stream.number += 1;
+        if let Change::Event(Event::Sequence(state)) = change {
+            stream.note_sequence(*state);
+        }
+        if !self.enabled {
+            return 0;
+        }
+        let (position, run) = (self.writer.open_position(), Run { space: stream.identity, first: stream.number });
+        let continues = std::mem::replace(&mut self.run, (position, Run { first: run.first + 1, ..run })) == (position, run);
+        self.writer.append(change.bytes_max() + ENTRY_OVERHEAD_BYTES, |out| {
+            if !continues {
+                run.encode(out);
+            }
+            change.encode(out);
+        });
+        position
+    }
+}
+
+#[cold]
+fn refusal(no_room: NoRoom) -> Error {
+    match no_room {
+        NoRoom::Busy => LOG_BUSY.because(""),
+        NoRoom::Full(cause) => Code::WAL_IO.because(format!("Failed to write to disk: {cause}")),
+    }
+}
+
+impl Journal for SpaceLog {
+    #[inline]
+    fn committed(&self) -> u64 {
+        self.writer.committed().position()
+    }
+
+    #[inline]
+    fn record(&mut self, stream: &mut Stream, write: Write<'_>) -> Result<u64> {
+        if write.def.temporary && write.sequence.is_none() {
+            return Ok(0);
+        }
+        self.reserve(write.change.bytes_max() + WRITE_OVERHEAD_BYTES)?;
+        let position = write.sequence.map_or(0, |state| self.append(stream, &Change::Event(Event::Sequence(state))));
+        Ok(if write.def.temporary { position } else { self.append(stream, &write.change) })
+    }
+}

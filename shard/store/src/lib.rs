@@ -1,0 +1,25 @@
+//! Durable spaces spread over cores: where a request runs, when its reply may leave, and how the
+//! spaces reach the disk and come back.
+
+mod backup;
+mod catalog;
+mod checkpoint;
+mod client;
+mod core;
+mod journal;
+mod placement;
+mod recovery;
+mod requests;
+mod schema_change;
+mod settings;
+mod stalled;
+mod status;
+mod upkeep;
+
+pub use backup::copy_store;
+pub use catalog::Catalog;
+pub use client::{Client, Replies};
+pub use requests::changes_schema;
+pub use settings::{Seat, Settings, Shared};
+
+pub use self::core::Core;

@@ -1,0 +1,358 @@
+//! The request path: route each frame to its space's core, and run frames in windows whose cache
+//! misses overlap.
+
+use std::sync::Arc;
+
+use arrayvec::ArrayVec;
+use roundhouse_formats::definition::{is_system_space, iterator};
+use roundhouse_formats::iproto::reply::{DATA_HEAD_BYTES, ReplyTo, pack_position};
+use roundhouse_formats::iproto::request::{SpaceRequest, space_of};
+use roundhouse_formats::iproto::{Header, kind, split_frame};
+use roundhouse_formats::{Code, Error, Result, refuse};
+use roundhouse_spaces::schema::{Right, ids, view_source};
+use roundhouse_spaces::{Lookup, Reading, Space};
+
+use crate::client::{BACKLOG_BYTES_MAX, Client, Origin, Replies, Requests};
+use crate::core::{FIRST, Message, State};
+use crate::journal::{LOG_BUSY, SpaceLog, WRITE_OVERHEAD_BYTES};
+use crate::placement::Place;
+use crate::stalled::Reason;
+use crate::{Catalog, Core};
+
+/// One client's selects walk over at most about this many tuples before others get a turn.
+const STEPS_PER_TURN: usize = 4096;
+
+#[inline]
+fn is_space_request(header: &Header) -> bool {
+    matches!(header.kind, kind::SELECT..=kind::DELETE | kind::UPSERT)
+}
+
+/// Whether a request goes to [`Core::change_schema`]. Reading `_sequence_data` does, because that
+/// first stores the sequences' values in it.
+pub fn changes_schema(header: &Header, body: &[u8]) -> bool {
+    is_space_request(header) && space_of(body).is_some_and(|space| is_schema_change(header, space))
+}
+
+#[inline]
+fn is_schema_change(header: &Header, space: u32) -> bool {
+    is_system_space(space) && (header.kind != kind::SELECT || space == ids::SEQUENCE_DATA)
+}
+
+struct Call<'a> {
+    frame: &'a [u8],
+    header: Header,
+    request: SpaceRequest<'a>,
+}
+
+/// The first frame of `input`, with its header and body, if it is whole and has a header.
+#[inline(always)]
+pub(crate) fn first_frame(input: &[u8]) -> Option<(&[u8], Header, &[u8])> {
+    let (content, rest) = split_frame(input).ok()??;
+    let (header, body) = Header::decode(content).ok()?;
+    Some((&input[..input.len() - rest.len()], header, body))
+}
+
+/// What running some of one client's frames has produced.
+#[derive(Default)]
+struct Outcome {
+    ready: Replies,
+    held: Replies,
+    held_until: u64,
+    /// How many more bytes of replies the client may be sent.
+    room: isize,
+    steps: usize,
+    /// Once one frame has to wait, all after it wait too.
+    waiting: Option<(Reason, Vec<u8>)>,
+    /// Frames for spaces that the first core has borrowed.
+    relayed: Vec<u8>,
+}
+
+impl Outcome {
+    fn wait(&mut self, reason: Reason, calls: &[Call<'_>]) {
+        let (_, frames) = self.waiting.get_or_insert((reason, Vec::new()));
+        calls.iter().for_each(|call| frames.extend_from_slice(call.frame));
+    }
+
+    /// The replies that a reply which saw `position` belongs with.
+    #[inline(always)]
+    fn replies(&mut self, position: u64, log: &SpaceLog) -> &mut Replies {
+        if log.writer.committed().covers(position) {
+            return &mut self.ready;
+        }
+        self.held_until = self.held_until.max(position);
+        &mut self.held
+    }
+
+    #[cold]
+    fn refuse(&mut self, frame: &[u8], to: ReplyTo, error: &Error, position: u64, log: &SpaceLog) {
+        let replies = self.replies(position, log);
+        let before = replies.tail.len();
+        to.error(error, &mut replies.tail);
+        replies.request_bytes += frame.len();
+        self.room -= (replies.tail.len() - before) as isize;
+    }
+}
+
+impl Core {
+    /// Takes the requests to spaces at the start of `input`, and returns their length. It stops at
+    /// a frame that is incomplete or of another kind. Each is answered through
+    /// [`take_replies`](Self::take_replies), now or later.
+    pub fn serve(&self, client: &Arc<Client>, user: u32, input: &[u8]) -> usize {
+        let origin = Origin { client: client.clone(), user, relayed: false };
+        let state = &mut *self.state.borrow_mut();
+        let queued = state.stalled.reason(&origin);
+        let (taken, waiting) = self.run(state, &origin, input, true, queued);
+        if let Some((reason, frames)) = waiting {
+            self.stall(state, reason, Requests { origin, frames });
+        }
+        taken
+    }
+
+    pub(crate) fn serve_parcel(&self, parcel: Requests) {
+        let state = &mut *self.state.borrow_mut();
+        let waiting = match state.stalled.reason(&parcel.origin) {
+            Some(reason) => Some((reason, parcel.frames)),
+            None => self.run(state, &parcel.origin, &parcel.frames, false, None).1,
+        };
+        if let Some((reason, frames)) = waiting {
+            self.stall(state, reason, Requests { origin: parcel.origin, frames });
+        }
+    }
+
+    /// Returns how much of `input` it took, and the frames among that which have to wait. `fresh`
+    /// frames come straight from the connection, and may be for other cores.
+    pub(crate) fn run(&self, state: &mut State, origin: &Origin, input: &[u8], fresh: bool, queued: Option<Reason>) -> (usize, Option<(Reason, Vec<u8>)>) {
+        let room = BACKLOG_BYTES_MAX as isize - origin.client.backlog_bytes() as isize;
+        let mut outcome = Outcome { room, waiting: queued.map(|reason| (reason, Vec::new())), ..Outcome::default() };
+        let mut window = ArrayVec::<Call<'_>, { Space::WARM_MAX }>::new();
+        let mut abroad = Vec::<(usize, Vec<u8>)>::new();
+        let mut last_route = (u32::MAX, self.id());
+        let mut rest = input;
+        while let Some((frame, header, body)) = first_frame(rest) {
+            if fresh {
+                let space = space_of(body).unwrap_or(u32::MAX);
+                if !is_space_request(&header) || header.stream != 0 || is_schema_change(&header, space) {
+                    break;
+                }
+                if space != last_route.0 {
+                    last_route = (space, state.catalog.home(space));
+                }
+                if last_route.1 != self.id() {
+                    match abroad.iter_mut().find(|(core, _)| *core == last_route.1) {
+                        Some((_, frames)) => frames.extend_from_slice(frame),
+                        None => {
+                            let mut frames = Vec::with_capacity(if abroad.is_empty() { rest.len() } else { 0 });
+                            frames.extend_from_slice(frame);
+                            abroad.push((last_route.1, frames));
+                        }
+                    }
+                    rest = &rest[frame.len()..];
+                    continue;
+                }
+            }
+            rest = &rest[frame.len()..];
+            match SpaceRequest::decode(header.kind, body) {
+                Ok(request) => window.push(Call { frame, header, request }),
+                Err(error) => outcome.refuse(frame, state.catalog.reply_to(&header), &error, 0, &state.log),
+            }
+            if window.is_full() {
+                self.run_window(state, origin, &window, &mut outcome, rest.len());
+                window.clear();
+                if let (false, Some((_, frames))) = (fresh, &mut outcome.waiting) {
+                    frames.extend_from_slice(std::mem::take(&mut rest));
+                }
+            }
+        }
+        self.run_window(state, origin, &window, &mut outcome, 0);
+        for (core, frames) in abroad {
+            self.mailbox.send(core, Message::Requests(Requests { origin: origin.clone(), frames }));
+        }
+        (input.len() - rest.len(), self.dispatch(state, origin, outcome))
+    }
+
+    fn dispatch(&self, state: &mut State, origin: &Origin, outcome: Outcome) -> Option<(Reason, Vec<u8>)> {
+        let Outcome { ready, held, held_until, relayed, waiting, .. } = outcome;
+        if !relayed.is_empty() {
+            let origin = Origin { relayed: true, ..origin.clone() };
+            self.mailbox.send(FIRST, Message::Requests(Requests { origin, frames: relayed }));
+        }
+        if ready.request_bytes > 0 {
+            self.reply(&origin.client, ready);
+        }
+        if held.request_bytes > 0 {
+            origin.client.add_backlog(held.bytes());
+            let at = state.held.partition_point(|(position, ..)| *position <= held_until);
+            state.held.insert(at, (held_until, origin.client.clone(), held));
+        }
+        waiting.filter(|(_, frames)| !frames.is_empty())
+    }
+
+    fn run_window(&self, state: &mut State, origin: &Origin, window: &[Call<'_>], outcome: &mut Outcome, bytes_to_come: usize) {
+        let State { catalog, places, log, scratch, upkeep, requests_served, .. } = state;
+        for calls in window.chunk_by(|a, b| a.request.space == b.request.space) {
+            if let Some((reason, _)) = outcome.waiting {
+                outcome.wait(reason, calls);
+                continue;
+            }
+            let id = calls[0].request.space;
+            let source = if is_system_space(id) { view_source(id).unwrap_or(id) } else { id };
+            let space = match places.get_mut(&source) {
+                Some(Place::Here(space)) => space,
+                Some(Place::Leaving(_) | Place::Returning) => {
+                    outcome.wait(Reason::Moving, calls);
+                    continue;
+                }
+                Some(Place::Lent) => {
+                    calls.iter().for_each(|call| outcome.relayed.extend_from_slice(call.frame));
+                    continue;
+                }
+                None => {
+                    for call in calls {
+                        let error = catalog.check_version(&call.header, &self.shared).err().unwrap_or_else(|| no_such_space(id));
+                        outcome.refuse(call.frame, catalog.reply_to(&call.header), &error, 0, log);
+                    }
+                    continue;
+                }
+            };
+            if calls.len() > 1 {
+                warm(space, calls);
+            }
+            let replies = if calls[0].header.kind == kind::SELECT { &mut outcome.ready } else { &mut outcome.held };
+            if replies.tail.capacity() == 0 {
+                // Enough for small tuples, which spares the buffer from growing step by step.
+                replies.tail.reserve((window.len() * 96 + bytes_to_come * 4).min(64 << 10));
+            }
+            let mut target = Target { core: self, catalog, origin, space, view: (source != id).then_some(id), allowed: (false, false) };
+            for (at, call) in calls.iter().enumerate() {
+                let waits = match target.execute(call, log, scratch, outcome) {
+                    Ok(waits) => waits,
+                    Err(error) if error.code() == LOG_BUSY => Some(Reason::Log),
+                    Err(error) => {
+                        target.space.close_view(origin.client.id());
+                        outcome.refuse(call.frame, catalog.reply_to(&call.header), &error, target.space.last_position(), log);
+                        None
+                    }
+                };
+                if let Some(reason) = waits {
+                    outcome.wait(reason, &calls[at..]);
+                    break;
+                }
+                *requests_served += 1;
+            }
+            upkeep.watch(target.space);
+        }
+    }
+}
+
+pub(crate) fn no_such_space(id: u32) -> Error {
+    Code::NO_SUCH_SPACE.because(format!("Space '{id}' does not exist"))
+}
+
+#[inline]
+fn warm(space: &Space, calls: &[Call<'_>]) {
+    for calls in calls.chunk_by(|a, b| a.request.index == b.request.index) {
+        let lookups = calls.iter().map(|call| match call.request.tuple {
+            [] => Lookup::Key(call.request.key),
+            tuple => Lookup::Tuple(tuple),
+        });
+        space.warm(calls[0].request.index, lookups);
+    }
+    for index in space.def().indexes.iter().skip(1) {
+        space.warm(index.id, calls.iter().map(|call| call.request.tuple).filter(|tuple| !tuple.is_empty()).map(Lookup::Tuple));
+    }
+}
+
+/// A space, and the client whose requests are being run on it.
+struct Target<'a> {
+    core: &'a Core,
+    catalog: &'a Catalog,
+    origin: &'a Origin,
+    space: &'a mut Space,
+    /// The system view through which the space is read.
+    view: Option<u32>,
+    /// Whether the user was found to have the right to read, and to write.
+    allowed: (bool, bool),
+}
+
+impl Target<'_> {
+    /// Answers a request, or says why it has to wait.
+    #[inline(always)]
+    fn execute(&mut self, call: &Call<'_>, log: &mut SpaceLog, scratch: &mut Vec<u8>, outcome: &mut Outcome) -> Result<Option<Reason>> {
+        if outcome.room < 0 {
+            return Ok(Some(Reason::Backlog));
+        }
+        self.catalog.check_version(&call.header, &self.core.shared)?;
+        let to = self.catalog.reply_to(&call.header);
+        if call.header.kind == kind::SELECT {
+            return self.select(call, to, log, outcome);
+        }
+        if !self.allowed.1 {
+            self.catalog.schema.check_space(self.origin.user, self.space.def(), Right::WRITE)?;
+            self.allowed.1 = true;
+        }
+        if self.space.sequence.is_some() {
+            // A request that had to wait after drawing a number would waste it.
+            log.reserve(call.frame.len() + 2 * WRITE_OVERHEAD_BYTES)?;
+        }
+        let tuple = self.space.write(call.header.kind, &call.request, log, scratch)?;
+        let replies = outcome.replies(self.space.last_position(), log);
+        to.data(tuple, &mut replies.tail);
+        replies.request_bytes += call.frame.len();
+        outcome.room -= (DATA_HEAD_BYTES + tuple.map_or(0, <[u8]>::len)) as isize;
+        Ok(None)
+    }
+
+    #[inline(always)]
+    fn select(&mut self, call: &Call<'_>, to: ReplyTo, log: &SpaceLog, outcome: &mut Outcome) -> Result<Option<Reason>> {
+        if outcome.steps >= STEPS_PER_TURN {
+            return Ok(Some(Reason::Slice));
+        }
+        check_iterator(&call.request)?;
+        let (schema, user, source) = (&self.catalog.schema, self.origin.user, self.space.def().id);
+        if !self.allowed.0 {
+            let def = self.view.and_then(|view| schema.space(view)).unwrap_or(self.space.def());
+            schema.check_space(user, def, Right::READ)?;
+            self.allowed.0 = true;
+        }
+        let visible = |row: &[u8]| schema.is_visible(user, source, row);
+        let committed = log.writer.committed();
+        let reading = Reading { reader: self.origin.client.id(), committed: committed.position(), visible: self.view.map(|_| &visible as _) };
+        let out = &mut outcome.ready.tail;
+        let start = out.len();
+        out.extend_from_slice(&[0; DATA_HEAD_BYTES]);
+        let selected = match self.space.select(&call.request, &reading, out) {
+            Ok(Some(selected)) => selected,
+            unanswered => {
+                out.truncate(start);
+                return unanswered.map(|_| Some(Reason::Slice));
+            }
+        };
+        let mut more = selected.more;
+        if let Some(position) = &selected.position {
+            pack_position(position.as_bytes(), more.last_mut().unwrap_or(out));
+        }
+        let bytes = out.len() - start + more.iter().map(Vec::len).sum::<usize>();
+        let head = to.data_head(selected.count, bytes - DATA_HEAD_BYTES, selected.position.is_some());
+        out[start..][..DATA_HEAD_BYTES].copy_from_slice(&head);
+        if !committed.covers(selected.seen) {
+            outcome.held.tail.extend(out.drain(start..));
+        }
+        let replies = outcome.replies(selected.seen, log);
+        replies.request_bytes += call.frame.len();
+        if !more.is_empty() {
+            replies.pieces.push(std::mem::take(&mut replies.tail));
+            replies.pieces.append(&mut more);
+        }
+        outcome.room -= bytes as isize;
+        outcome.steps += selected.steps;
+        Ok(None)
+    }
+}
+
+#[inline]
+fn check_iterator(request: &SpaceRequest<'_>) -> Result<()> {
+    if request.iterator > iterator::KNOWN_MAX {
+        refuse!(ILLEGAL_PARAMS, "Illegal parameters, iterator {} does not exist", request.iterator);
+    }
+    Ok(())
+}

@@ -1,0 +1,143 @@
+//! Requests that cannot run yet. A client's requests run in order on each core, so the ones behind
+//! them wait too; other clients do not. Each session limits what it has under way, which bounds this.
+
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
+use roundhouse_formats::iproto::request::space_of;
+
+use crate::Core;
+use crate::client::{Origin, Requests};
+use crate::core::State;
+use crate::requests::first_frame;
+
+/// How many long selects get a slice in one turn.
+const SLICES_PER_TURN: usize = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reason {
+    /// The log has no room at the moment.
+    Log,
+    /// The client is not reading its replies.
+    Backlog,
+    /// The space is on its way to another core.
+    Moving,
+    /// The request has used up its share of this turn.
+    Slice,
+}
+
+/// Relayed requests queue apart, so that a hand-over can take them back to their home core.
+type Key = (u64, bool);
+
+fn key(origin: &Origin) -> Key {
+    (origin.client.id(), origin.relayed)
+}
+
+struct Queue {
+    reason: Reason,
+    parcels: VecDeque<Requests>,
+}
+
+#[derive(Default)]
+pub(crate) struct Stalled {
+    queues: HashMap<Key, Queue>,
+    /// Whose turn it is.
+    line: VecDeque<Key>,
+}
+
+impl Stalled {
+    /// Why earlier requests of this client are waiting, if any are.
+    #[inline]
+    pub fn reason(&self, origin: &Origin) -> Option<Reason> {
+        self.queues.get(&key(origin)).map(|queue| queue.reason)
+    }
+
+    fn queue(&mut self, origin: &Origin, reason: Reason) -> &mut VecDeque<Requests> {
+        let queue = self.queues.entry(key(origin)).or_insert_with(|| {
+            self.line.push_back(key(origin));
+            Queue { reason, parcels: VecDeque::new() }
+        });
+        &mut queue.parcels
+    }
+
+    /// Takes out the relayed requests for a space that is going home, oldest first for each client.
+    pub fn recall(&mut self, space: u32) -> Vec<Requests> {
+        let mut recalled = Vec::new();
+        for key in self.line.iter().filter(|(_, relayed)| *relayed) {
+            for parcel in self.queues.get_mut(key).into_iter().flat_map(|queue| &mut queue.parcels) {
+                let (all, mut frames) = (std::mem::take(&mut parcel.frames), Vec::new());
+                let mut rest = &all[..];
+                while let Some((frame, _, body)) = first_frame(rest) {
+                    if space_of(body) == Some(space) { &mut frames } else { &mut parcel.frames }.extend_from_slice(frame);
+                    rest = &rest[frame.len()..];
+                }
+                recalled.push(Requests { origin: Origin { relayed: false, ..parcel.origin.clone() }, frames });
+            }
+        }
+        recalled.retain(|parcel| !parcel.frames.is_empty());
+        // An emptied queue may be waiting for a client that never catches up, and must not linger.
+        self.queues.retain(|_, queue| queue.parcels.iter().any(|parcel| !parcel.frames.is_empty()));
+        self.line.retain(|key| self.queues.contains_key(key));
+        recalled
+    }
+
+    /// Puts recalled requests ahead of those that their clients sent since.
+    pub fn resume(&mut self, recalled: Vec<Requests>) {
+        for parcel in recalled.into_iter().rev() {
+            self.queue(&parcel.origin, Reason::Moving).push_front(parcel);
+        }
+    }
+}
+
+impl Core {
+    pub(crate) fn stall(&self, state: &mut State, reason: Reason, parcel: Requests) {
+        state.stalled.queue(&parcel.origin, reason).push_back(parcel);
+        // The reason may be gone already, with no event to come.
+        self.wake();
+    }
+
+    pub(crate) fn retry_stalled(&self) {
+        let state = &mut *self.state.borrow_mut();
+        let (mut log_is_busy, mut slices) = (false, 0);
+        let mut served = Vec::new();
+        for _ in 0..state.stalled.line.len() {
+            let key = state.stalled.line.pop_front().expect("counted above");
+            let queue = &state.stalled.queues[&key];
+            let hopeless = match queue.reason {
+                Reason::Log => log_is_busy,
+                Reason::Backlog => queue.parcels[0].origin.client.is_behind(),
+                Reason::Slice => slices == SLICES_PER_TURN,
+                Reason::Moving => false,
+            };
+            if hopeless {
+                state.stalled.line.push_back(key);
+                continue;
+            }
+            let mut queue = state.stalled.queues.remove(&key).expect("just seen");
+            let was_sliced = queue.reason == Reason::Slice;
+            slices += usize::from(was_sliced);
+            let waits = if was_sliced { self.slice(|| self.run_queue(state, &mut queue)) } else { self.run_queue(state, &mut queue) };
+            if was_sliced || waits && matches!(queue.reason, Reason::Slice | Reason::Backlog) {
+                self.wake();
+            }
+            if waits {
+                log_is_busy |= queue.reason == Reason::Log;
+                state.stalled.queues.insert(key, queue);
+                served.push(key);
+            }
+        }
+        state.stalled.line.extend(served);
+    }
+
+    /// Returns whether some of the queue still waits.
+    fn run_queue(&self, state: &mut State, queue: &mut Queue) -> bool {
+        while let Some(parcel) = queue.parcels.front_mut() {
+            if let (_, Some(waiting)) = self.run(state, &parcel.origin, &parcel.frames, false, None) {
+                (queue.reason, parcel.frames) = waiting;
+                return true;
+            }
+            queue.parcels.pop_front();
+        }
+        false
+    }
+}
