@@ -80,6 +80,9 @@ impl Space {
         let Some(old) = self.find_exact(request)? else { return Ok(None) };
         update::update(self.tuples.get(old), request.ops, request.index_base, &self.format.fields, new)?;
         let Some(key) = self.same_key(old, new)? else {
+            if self.indexes[0].conflicts(&self.tuples, new, None) {
+                return Err(self.duplicate(&self.indexes[0], new));
+            }
             refuse!(CANT_UPDATE_PRIMARY_KEY, "An update may not change the primary key of space '{}'", self.def.name);
         };
         self.store(&key, Some(old), new, None, journal)?;
