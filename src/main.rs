@@ -22,7 +22,11 @@ enum Command {
 
 fn main() -> ExitCode {
     let command = Command::parse();
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
     // A core that went on beside a dead one could answer from half-changed state.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {

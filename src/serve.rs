@@ -52,16 +52,26 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Some(Size(bytes)) => bytes,
         None => process::memory_bytes()? / 4 * 3,
     };
-    let delay = args.wal_fsync_delay.or(config.wal_fsync_delay).map(|Time(delay)| delay).filter(|delay| !delay.is_zero());
+    let delay = args
+        .wal_fsync_delay
+        .or(config.wal_fsync_delay)
+        .map(|Time(delay)| delay)
+        .filter(|delay| !delay.is_zero());
     let durability = match (args.wal_mode.or(config.wal_mode).unwrap_or(WalMode::Fsync), delay) {
         (WalMode::Fsync, None) => Some(Durability::Synced),
         (WalMode::None, None) => None,
         (WalMode::None, Some(_)) => bail!("wal_fsync_delay has no meaning when wal_mode is none"),
         (_, sync_every) => Some(Durability::Written { sync_every }),
     };
-    let admin_password = std::env::var_os("ROUNDHOUSE_ADMIN_PASSWORD").map(|password| password.into_string().unwrap_or_default());
-    ensure!(admin_password.as_deref() != Some(""), "ROUNDHOUSE_ADMIN_PASSWORD is empty, or is not UTF-8");
-    let on_port = |given: Option<Addresses>, port: u16| given.map_or_else(|| vec![Address::Tcp(format!("127.0.0.1:{port}"))], |given| given.0);
+    let admin_password = std::env::var_os("ROUNDHOUSE_ADMIN_PASSWORD")
+        .map(|password| password.into_string().unwrap_or_default());
+    ensure!(
+        admin_password.as_deref() != Some(""),
+        "ROUNDHOUSE_ADMIN_PASSWORD is empty, or is not UTF-8"
+    );
+    let on_port = |given: Option<Addresses>, port: u16| {
+        given.map_or_else(|| vec![Address::Tcp(format!("127.0.0.1:{port}"))], |given| given.0)
+    };
 
     roundhouse_server::serve(Options {
         store: Settings {
@@ -71,7 +81,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             memory_bytes: memory_bytes.try_into()?,
             tuple_bytes_max: config.max_tuple_size.0.try_into()?,
             snapshot_log_bytes: config.snapshot.wal_size.0,
-            snapshot_interval: Some(config.snapshot.interval.0).filter(|interval| !interval.is_zero()),
+            snapshot_interval: Some(config.snapshot.interval.0)
+                .filter(|interval| !interval.is_zero()),
             first_segment_bytes: Settings::FIRST_SEGMENT_BYTES,
         },
         cpus,

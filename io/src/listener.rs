@@ -31,7 +31,9 @@ pub fn bind_private(path: &Path) -> io::Result<OwnedFd> {
 fn patiently<T>(bind: impl Fn() -> io::Result<T>) -> io::Result<T> {
     for _ in 0..100 {
         match bind() {
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse => std::thread::sleep(Duration::from_millis(5)),
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+                std::thread::sleep(Duration::from_millis(5))
+            }
             bound => return bound,
         }
     }
@@ -53,7 +55,9 @@ fn bind_tcp(host_and_port: &str) -> io::Result<(OwnedFd, Address)> {
 
 fn bind_unix(path: &Path, mode: Option<u32>) -> io::Result<OwnedFd> {
     let is_socket = path.symlink_metadata().is_ok_and(|found| found.file_type().is_socket());
-    if is_socket && connect_unix(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
+    if is_socket
+        && connect_unix(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+    {
         std::fs::remove_file(path)?;
     }
     let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;

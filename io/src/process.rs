@@ -9,13 +9,17 @@ use nix::sys::signal::{SigSet, Signal};
 /// The machine's memory, or the tightest limit of this process's cgroup and those above it.
 pub fn memory_bytes() -> io::Result<u64> {
     let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let limit_files = groups.lines().filter_map(|line| match line.splitn(3, ':').collect::<Vec<_>>()[..] {
-        [_, "", group] => Some((format!("/sys/fs/cgroup{group}"), "memory.max")),
-        [_, "memory", group] => Some((format!("/sys/fs/cgroup/memory{group}"), "memory.limit_in_bytes")),
-        _ => None,
-    });
+    let limit_files =
+        groups.lines().filter_map(|line| match line.splitn(3, ':').collect::<Vec<_>>()[..] {
+            [_, "", group] => Some((format!("/sys/fs/cgroup{group}"), "memory.max")),
+            [_, "memory", group] => {
+                Some((format!("/sys/fs/cgroup/memory{group}"), "memory.limit_in_bytes"))
+            }
+            _ => None,
+        });
     let limits = limit_files.flat_map(|(group, file)| {
-        let limit_of = |dir: &Path| std::fs::read_to_string(dir.join(file)).ok()?.trim().parse().ok();
+        let limit_of =
+            |dir: &Path| std::fs::read_to_string(dir.join(file)).ok()?.trim().parse().ok();
         Path::new(&group).ancestors().filter_map(limit_of).collect::<Vec<u64>>()
     });
     Ok(limits.fold(nix::sys::sysinfo::sysinfo()?.ram_total(), u64::min))

@@ -75,7 +75,9 @@ impl Change<'_> {
         ENTRY_OVERHEAD_BYTES
             + match self {
                 Self::Put(bytes) | Self::Delete(bytes) => bytes.len(),
-                Self::Event(Event::Define(Outline { primary: Some((_, parts)), .. })) => size_of::<ArchivedEvent>() + size_of_val(&parts[..]),
+                Self::Event(Event::Define(Outline { primary: Some((_, parts)), .. })) => {
+                    size_of::<ArchivedEvent>() + size_of_val(&parts[..])
+                }
                 Self::Event(_) => size_of::<ArchivedEvent>(),
             }
     }

@@ -17,7 +17,14 @@ pub fn is_call(header: &Header) -> bool {
     matches!(header.kind, kind::CALL | kind::CALL_16)
 }
 
-pub fn run_on_first_core(origin: &Core, client: Arc<Client>, user: u32, header: Header, body: Vec<u8>, request_bytes: usize) {
+pub fn run_on_first_core(
+    origin: &Core,
+    client: Arc<Client>,
+    user: u32,
+    header: Header,
+    body: Vec<u8>,
+    request_bytes: usize,
+) {
     let connection_core = origin.id();
     origin.run_on(0, move |first| {
         let core = first.clone();
@@ -28,9 +35,12 @@ pub fn run_on_first_core(origin: &Core, client: Arc<Client>, user: u32, header: 
                 false => core.change_schema(user, &header, &body).await,
             };
             fatal.map_or(Ok(()), Err)?;
-            let (to, mut replies) = (core.catalog().reply_to(&header), Replies { request_bytes, ..Replies::default() });
+            let (to, mut replies) =
+                (core.catalog().reply_to(&header), Replies { request_bytes, ..Replies::default() });
             match result.map(|values| (values.len() as u32, values.concat())) {
-                Ok((count, values)) => replies.tail = [&to.data_head(count, values.len(), false)[..], &values].concat(),
+                Ok((count, values)) => {
+                    replies.tail = [&to.data_head(count, values.len(), false)[..], &values].concat()
+                }
                 Err(error) => to.error(&error, &mut replies.tail),
             }
             core.reply(&client, replies);
@@ -40,7 +50,14 @@ pub fn run_on_first_core(origin: &Core, client: Arc<Client>, user: u32, header: 
 }
 
 /// A fault that must stop the process is left in `fatal`.
-async fn call(core: &Rc<Core>, user: u32, header: &Header, body: &[u8], connection_core: usize, fatal: &mut Option<Fault>) -> Result<Vec<Vec<u8>>> {
+async fn call(
+    core: &Rc<Core>,
+    user: u32,
+    header: &Header,
+    body: &[u8],
+    connection_core: usize,
+    fatal: &mut Option<Fault>,
+) -> Result<Vec<Vec<u8>>> {
     let request = NamedRequest::decode(key::FUNCTION, body)?;
     let catalog = core.catalog();
     catalog.check_version(header, &core.shared)?;
@@ -54,16 +71,33 @@ async fn call(core: &Rc<Core>, user: u32, header: &Header, body: &[u8], connecti
         b"roundhouse.backup" => {
             catalog.schema.check_universe(user, Right::READ)?;
             let arguments = msgpack::decode(request.arguments)?;
-            let Some(folder) = arguments[0].as_str().map(Path::new).filter(|folder| folder.is_absolute()) else {
-                refuse!(ILLEGAL_PARAMS, "roundhouse.backup takes the absolute path of a folder on the server");
+            let Some(folder) =
+                arguments[0].as_str().map(Path::new).filter(|folder| folder.is_absolute())
+            else {
+                refuse!(
+                    ILLEGAL_PARAMS,
+                    "roundhouse.backup takes the absolute path of a folder on the server"
+                );
             };
             core.backup(folder).await.map_err(failed)?.into()
         }
         b"roundhouse.status" => {
-            let own = [("version", env!("CARGO_PKG_VERSION").into()), ("connection_core", connection_core.into())];
-            Value::Map(own.into_iter().chain(core.status().await).map(|(name, value)| (name.into(), value)).collect())
+            let own = [
+                ("version", env!("CARGO_PKG_VERSION").into()),
+                ("connection_core", connection_core.into()),
+            ];
+            Value::Map(
+                own.into_iter()
+                    .chain(core.status().await)
+                    .map(|(name, value)| (name.into(), value))
+                    .collect(),
+            )
         }
-        name => refuse!(NO_SUCH_PROC, "Procedure '{}' is not defined", name[..name.len().min(256)].escape_ascii()),
+        name => refuse!(
+            NO_SUCH_PROC,
+            "Procedure '{}' is not defined",
+            name[..name.len().min(256)].escape_ascii()
+        ),
     };
     Ok(vec![msgpack::encode(&if header.kind == kind::CALL_16 { tuple![value] } else { value })])
 }

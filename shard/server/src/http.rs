@@ -30,13 +30,20 @@ pub fn start(listeners: Vec<(OwnedFd, Address)>, shared: &Arc<Shared>) -> io::Re
         if let Address::Tcp(_) = address {
             let listener = std::net::TcpListener::from(socket);
             listener.set_nonblocking(true)?;
-            runtime.spawn(axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).into_future());
+            runtime.spawn(
+                axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).into_future(),
+            );
         } else {
             let listener = std::os::unix::net::UnixListener::from(socket);
             listener.set_nonblocking(true)?;
-            runtime.spawn(axum::serve(tokio::net::UnixListener::from_std(listener)?, routes).into_future());
+            runtime.spawn(
+                axum::serve(tokio::net::UnixListener::from_std(listener)?, routes).into_future(),
+            );
         }
     }
     drop(entered);
-    std::thread::Builder::new().name("http".into()).spawn(move || runtime.block_on(std::future::pending::<()>())).map(drop)
+    std::thread::Builder::new()
+        .name("http".into())
+        .spawn(move || runtime.block_on(std::future::pending::<()>()))
+        .map(drop)
 }

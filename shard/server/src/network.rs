@@ -79,9 +79,22 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn new(shard: Shard, sockets: Sockets, control: Rc<Mailbox<Control>>, census: Arc<Census>) -> Self {
+    pub fn new(
+        shard: Shard,
+        sockets: Sockets,
+        control: Rc<Mailbox<Control>>,
+        census: Arc<Census>,
+    ) -> Self {
         let wire = Connections { sockets, census, draining: false };
-        Self { shard, wire, control, listener_users: Vec::new(), resting: Vec::new(), drain: None, refusing: false }
+        Self {
+            shard,
+            wire,
+            control,
+            listener_users: Vec::new(),
+            resting: Vec::new(),
+            drain: None,
+            refusing: false,
+        }
     }
 
     pub fn turn(&mut self, context: &mut Context<'_>) -> Result<(), Fault> {
@@ -93,7 +106,9 @@ impl Network {
                 Event::Received(id, bytes) => self.shard.received(id, &bytes, &mut self.wire),
                 Event::Sent(id, bytes) => self.shard.sent(id, bytes, &mut self.wire),
                 Event::Ended(id) => self.shard.end(id, &mut self.wire),
-                Event::Accepted(listener, socket) => self.deal(socket, self.listener_users[listener]),
+                Event::Accepted(listener, socket) => {
+                    self.deal(socket, self.listener_users[listener])
+                }
                 Event::AcceptFailed(listener, error) => {
                     self.warn_once(format_args!("cannot accept connections: {error}"));
                     self.resting.push((listener, core.io.sleep(ACCEPT_AGAIN_AFTER)));
@@ -136,9 +151,15 @@ impl Network {
     fn deal(&mut self, socket: OwnedFd, user: u32) {
         let census = self.wire.census.clone();
         // The owner's socket is exempt, so that an operator can always get in.
-        let admitted = |open| (open < census.open_max || user != roundhouse_spaces::schema::ids::GUEST).then_some(open + 1);
+        let admitted = |open| {
+            (open < census.open_max || user != roundhouse_spaces::schema::ids::GUEST)
+                .then_some(open + 1)
+        };
         if census.open.fetch_update(Ordering::Relaxed, Ordering::Relaxed, admitted).is_err() {
-            return self.warn_once(format_args!("refusing connections: the limit of {} is reached", census.open_max));
+            return self.warn_once(format_args!(
+                "refusing connections: the limit of {} is reached",
+                census.open_max
+            ));
         }
         self.refusing = false;
         match census.accepted.fetch_add(1, Ordering::Relaxed) % self.control.cores() {
@@ -154,11 +175,15 @@ impl Network {
     }
 
     fn poll_timers(&mut self, context: &mut Context<'_>) {
-        for (listener, _) in self.resting.extract_if(.., |(_, timer)| timer.poll_unpin(context).is_ready()) {
+        for (listener, _) in
+            self.resting.extract_if(.., |(_, timer)| timer.poll_unpin(context).is_ready())
+        {
             self.wire.sockets.accept_again(listener);
         }
         let drained = self.shard.open_sessions() == 0;
-        if let Some((done, _)) = self.drain.take_if(|(_, deadline)| drained || deadline.poll_unpin(context).is_ready()) {
+        if let Some((done, _)) =
+            self.drain.take_if(|(_, deadline)| drained || deadline.poll_unpin(context).is_ready())
+        {
             // The receiver is gone only if the process is ending anyway.
             let _ = done.send(());
         }

@@ -14,7 +14,13 @@ use roundhouse_spaces::schema::Schema;
 /// Saves a password made from `random` where only this user can read it, and returns it.
 pub fn generate(data: &Path, random: u128) -> Result<String, Fault> {
     let (path, password) = (data.join("admin.password"), format!("{random:032x}"));
-    let mut file = fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&path).at("create", &path)?;
+    let mut file = fs::File::options()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o600)
+        .open(&path)
+        .at("create", &path)?;
     // It must be durable before the store demands it.
     writeln!(file, "{password}").and_then(|()| file.sync_all()).at("write", &path)?;
     fs::File::open(data).and_then(|dir| dir.sync_all()).at("sync", data)?;
@@ -24,6 +30,7 @@ pub fn generate(data: &Path, random: u128) -> Result<String, Fault> {
 
 pub fn is_admins(schema: &Schema, password: &str) -> bool {
     let salt = [0; 32];
-    let arguments = msgpack::encode(&tuple![AUTH_METHOD, &greeting::scramble(password.as_bytes(), &salt)[..]]);
+    let arguments =
+        msgpack::encode(&tuple![AUTH_METHOD, &greeting::scramble(password.as_bytes(), &salt)[..]]);
     schema.authenticate(&salt, &NamedRequest { name: b"admin", arguments: &arguments }).is_ok()
 }

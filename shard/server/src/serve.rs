@@ -57,25 +57,46 @@ pub fn serve(options: Options) -> anyhow::Result<()> {
         bail!("CPU {cpu} is not among those that this process may use: {allowed:?}");
     }
     let signals = StopSignals::hold()?;
-    let files_left = process::raise_file_limit()?.saturating_sub(RESERVED_FILES * (options.cpus.len() as u64 + 1));
+    let files_left = process::raise_file_limit()?
+        .saturating_sub(RESERVED_FILES * (options.cpus.len() as u64 + 1));
     let open_max = options.connections_max.min(files_left.max(1) as usize);
     let _lock = folder::lock(&options.store.data)?;
-    let bind = |address: &Address| listener::bind(address).with_context(|| format!("cannot listen on {address}"));
+    let bind = |address: &Address| {
+        listener::bind(address).with_context(|| format!("cannot listen on {address}"))
+    };
     let iproto = options.listen.iter().map(bind).collect::<anyhow::Result<Vec<_>>>()?;
     let http = options.http.iter().map(bind).collect::<anyhow::Result<Vec<_>>>()?;
-    let shared = executor::run(None, async |ring| Shared::open(&(Rc::new(ring) as Io), options.store).await)??;
+    let shared = executor::run(None, async |ring| {
+        Shared::open(&(Rc::new(ring) as Io), options.store).await
+    })??;
     let admin_path = shared.settings.data.join(ADMIN_SOCKET);
-    let admin = listener::bind_private(&admin_path).with_context(|| format!("cannot listen on {}", admin_path.display()))?;
+    let admin = listener::bind_private(&admin_path)
+        .with_context(|| format!("cannot listen on {}", admin_path.display()))?;
 
-    let named = iproto.iter().map(|(_, address)| ("iproto", address)).chain(http.iter().map(|(_, address)| ("http", address)));
-    let announcement = named.map(|(protocol, address)| format!("listening {protocol} {address}\n")).collect::<String>() + "ready\n";
-    let sockets = || iproto.iter().map(|(socket, _)| (socket, ids::GUEST)).chain([(&admin, ids::ADMIN)]);
-    let copies = |_| sockets().map(|(socket, user)| Ok(Listener { socket: socket.try_clone()?, user })).collect();
+    let named = iproto
+        .iter()
+        .map(|(_, address)| ("iproto", address))
+        .chain(http.iter().map(|(_, address)| ("http", address)));
+    let announcement = named
+        .map(|(protocol, address)| format!("listening {protocol} {address}\n"))
+        .collect::<String>()
+        + "ready\n";
+    let sockets =
+        || iproto.iter().map(|(socket, _)| (socket, ids::GUEST)).chain([(&admin, ids::ADMIN)]);
+    let copies = |_| {
+        sockets().map(|(socket, user)| Ok(Listener { socket: socket.try_clone()?, user })).collect()
+    };
     let listeners = options.cpus.iter().map(copies).collect::<std::io::Result<_>>()?;
     http::start(http, &shared)?;
 
     let (stop_sender, stop) = oneshot::channel();
-    let mut lead = Some(Lead { declarations: options.declarations, admin_password: options.admin_password, listeners, announcement, stop });
+    let mut lead = Some(Lead {
+        declarations: options.declarations,
+        admin_password: options.admin_password,
+        listeners,
+        announcement,
+        stop,
+    });
     let census = Arc::new(Census { accepted: 0.into(), open: 0.into(), open_max });
     let seats = shared.seats().into_iter().zip(MailAddress::for_cores(options.cpus.len()));
     for (number, ((seat, address), cpu)) in seats.zip(options.cpus).enumerate() {
@@ -102,7 +123,13 @@ fn fail(error: &dyn std::fmt::Display) -> ! {
     std::process::exit(1);
 }
 
-fn run_core(cpu: usize, seat: Seat, address: MailAddress<Control>, census: Arc<Census>, lead: Option<Lead>) -> std::io::Result<std::convert::Infallible> {
+fn run_core(
+    cpu: usize,
+    seat: Seat,
+    address: MailAddress<Control>,
+    census: Arc<Census>,
+    lead: Option<Lead>,
+) -> std::io::Result<std::convert::Infallible> {
     executor::run(Some(cpu), async |ring| {
         let (core, control) = (Core::new(seat, Rc::new(ring.clone())), Rc::new(address.open()));
         if let Some(lead) = lead {
@@ -120,11 +147,20 @@ fn run_core(cpu: usize, seat: Seat, address: MailAddress<Control>, census: Arc<C
 impl Lead {
     async fn run(self, core: Rc<Core>, control: Rc<Mailbox<Control>>) -> Result<(), Fault> {
         let generated = || password::generate(&core.shared.settings.data, core.io.random());
-        core.start(&self.declarations, || self.admin_password.clone().map_or_else(generated, Ok)).await?;
-        if self.admin_password.is_some_and(|given| !password::is_admins(&core.catalog().schema, &given)) {
-            tracing::warn!("ROUNDHOUSE_ADMIN_PASSWORD is not the password of admin; it counts only on the first start");
+        core.start(&self.declarations, || self.admin_password.clone().map_or_else(generated, Ok))
+            .await?;
+        if self
+            .admin_password
+            .is_some_and(|given| !password::is_admins(&core.catalog().schema, &given))
+        {
+            tracing::warn!(
+                "ROUNDHOUSE_ADMIN_PASSWORD is not the password of admin; it counts only on the first start"
+            );
         }
-        self.listeners.into_iter().enumerate().for_each(|(number, listeners)| control.send(number, Control::Listen(listeners)));
+        self.listeners
+            .into_iter()
+            .enumerate()
+            .for_each(|(number, listeners)| control.send(number, Control::Listen(listeners)));
         // No one may be reading, which is no reason to stop.
         let _ = std::io::stdout().write_all(self.announcement.as_bytes());
 

@@ -42,7 +42,17 @@ pub struct Session {
 
 impl Session {
     pub fn new(client: Arc<Client>, user: u32, salt: Salt) -> Self {
-        Self { client, user, salt, input: Vec::new(), taken: 0, outstanding_bytes: 0, exclusive: false, blocked: false, ended: false }
+        Self {
+            client,
+            user,
+            salt,
+            input: Vec::new(),
+            taken: 0,
+            outstanding_bytes: 0,
+            exclusive: false,
+            blocked: false,
+            ended: false,
+        }
     }
 
     pub fn buffered_bytes(&self) -> usize {
@@ -96,26 +106,40 @@ impl Session {
         loop {
             self.blocked = false;
             let (prefix, len) = match frame_prefix(rest) {
-                Ok(Some((prefix, len))) if len <= request_bytes_max(core) as u64 => (prefix, prefix + len as usize),
+                Ok(Some((prefix, len))) if len <= request_bytes_max(core) as u64 => {
+                    (prefix, prefix + len as usize)
+                }
                 Ok(None) => break,
                 Ok(Some((_, len))) => {
-                    let cause = format!("Invalid MsgPack - a request of {len} bytes is over the limit of {}", request_bytes_max(core));
+                    let cause = format!(
+                        "Invalid MsgPack - a request of {len} bytes is over the limit of {}",
+                        request_bytes_max(core)
+                    );
                     self.abort(core, &Code::INVALID_MSGPACK.because(cause));
                     return input.len();
                 }
                 Err(_) => {
-                    self.abort(core, &Code::INVALID_MSGPACK.because("Invalid MsgPack - packet length"));
+                    self.abort(
+                        core,
+                        &Code::INVALID_MSGPACK.because("Invalid MsgPack - packet length"),
+                    );
                     return input.len();
                 }
             };
             if len > rest.len() {
                 break;
             }
-            self.blocked = self.exclusive || self.outstanding_bytes > OUTSTANDING_BYTES_MAX || self.client.is_behind();
+            self.blocked = self.exclusive
+                || self.outstanding_bytes > OUTSTANDING_BYTES_MAX
+                || self.client.is_behind();
             if self.blocked {
                 break;
             }
-            let taken = match core.serve(&self.client, self.user, &rest[..rest.len().min(len.max(SERVING_BYTES))]) {
+            let taken = match core.serve(
+                &self.client,
+                self.user,
+                &rest[..rest.len().min(len.max(SERVING_BYTES))],
+            ) {
                 0 => self.take_other(core, rest, prefix, len),
                 served => served,
             };
@@ -143,13 +167,23 @@ impl Session {
         let catalog = core.catalog();
         let mut replies = Replies { request_bytes: len, ..Replies::default() };
         match Header::decode(&input[prefix..len]) {
-            Ok((header, body)) if header.stream == 0 && (changes_schema(&header, body) || calls::is_call(&header)) => {
+            Ok((header, body))
+                if header.stream == 0
+                    && (changes_schema(&header, body) || calls::is_call(&header)) =>
+            {
                 // It sees all that was sent before it, and all that follows sees it.
                 if self.outstanding_bytes > 0 {
                     return 0;
                 }
                 self.exclusive = true;
-                calls::run_on_first_core(core, self.client.clone(), self.user, header, body.to_vec(), len);
+                calls::run_on_first_core(
+                    core,
+                    self.client.clone(),
+                    self.user,
+                    header,
+                    body.to_vec(),
+                    len,
+                );
                 return len;
             }
             Ok((header, body)) => {
@@ -167,7 +201,14 @@ impl Session {
         len
     }
 
-    fn answer(&mut self, core: &Core, header: &Header, body: &[u8], to: ReplyTo, out: &mut Vec<u8>) -> Result<()> {
+    fn answer(
+        &mut self,
+        core: &Core,
+        header: &Header,
+        body: &[u8],
+        to: ReplyTo,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
         let catalog = core.catalog();
         match header.kind {
             _ if header.stream != 0 => refuse!(UNSUPPORTED, "Roundhouse does not support streams"),
@@ -177,12 +218,18 @@ impl Session {
                 to.empty(out);
             }
             kind::AUTH => {
-                self.user = catalog.schema.authenticate(&self.salt, &NamedRequest::decode(key::USER, body)?)?;
+                self.user = catalog
+                    .schema
+                    .authenticate(&self.salt, &NamedRequest::decode(key::USER, body)?)?;
                 to.empty(out);
             }
             kind::EVAL => refuse!(UNSUPPORTED, "Roundhouse does not support Lua"),
-            kind::EXECUTE | kind::PREPARE => refuse!(UNSUPPORTED, "Roundhouse does not support SQL"),
-            kind::BEGIN..=kind::ROLLBACK => refuse!(UNSUPPORTED, "Roundhouse does not support transactions"),
+            kind::EXECUTE | kind::PREPARE => {
+                refuse!(UNSUPPORTED, "Roundhouse does not support SQL")
+            }
+            kind::BEGIN..=kind::ROLLBACK => {
+                refuse!(UNSUPPORTED, "Roundhouse does not support transactions")
+            }
             other => refuse!(UNKNOWN_REQUEST_TYPE, "Unknown request type {other}"),
         }
         Ok(())

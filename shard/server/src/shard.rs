@@ -31,8 +31,17 @@ pub struct Shard {
 
 impl Shard {
     pub fn new(core: Rc<Core>) -> Self {
-        let instance = uuid::Builder::from_random_bytes(core.shared.folder.instance.to_le_bytes()).into_uuid().to_string();
-        Self { core, sessions: Vec::new(), open_sessions: 0, buffered_bytes: 0, instance, replies: Vec::new() }
+        let instance = uuid::Builder::from_random_bytes(core.shared.folder.instance.to_le_bytes())
+            .into_uuid()
+            .to_string();
+        Self {
+            core,
+            sessions: Vec::new(),
+            open_sessions: 0,
+            buffered_bytes: 0,
+            instance,
+            replies: Vec::new(),
+        }
     }
 
     pub fn open_sessions(&self) -> usize {
@@ -43,7 +52,8 @@ impl Shard {
     pub fn open(&mut self, id: usize, user: u32, wire: &mut impl Wire) {
         let salt = [self.core.io.random(), self.core.io.random()].map(u128::to_le_bytes);
         let salt = salt.as_flattened().try_into().expect("two halves make a salt");
-        let (client, greeting) = (Client::new(self.core.id(), id), greeting::encode(&self.instance, &salt));
+        let (client, greeting) =
+            (Client::new(self.core.id(), id), greeting::encode(&self.instance, &salt));
         client.add_backlog(greeting.len());
         wire.send(id, greeting);
         self.sessions.resize_with(self.sessions.len().max(id + 1), || None);
@@ -52,10 +62,14 @@ impl Shard {
     }
 
     pub fn received(&mut self, id: usize, bytes: &[u8], wire: &mut impl Wire) {
-        let overloaded = self.buffered_bytes > BUFFERED_REQUESTS_MAX * request_bytes_max(&self.core);
+        let overloaded =
+            self.buffered_bytes > BUFFERED_REQUESTS_MAX * request_bytes_max(&self.core);
         self.with_session(id, wire, |session, core| {
             if overloaded && session.buffered_bytes() > 1 << 20 && !session.ended {
-                session.abort(core, &Code::MEMORY_ISSUE.because("Too many large requests are arriving at once"));
+                session.abort(
+                    core,
+                    &Code::MEMORY_ISSUE.because("Too many large requests are arriving at once"),
+                );
             }
             session.receive(core, bytes);
         });
@@ -90,7 +104,12 @@ impl Shard {
         self.replies = replies;
     }
 
-    fn with_session(&mut self, id: usize, wire: &mut impl Wire, act: impl FnOnce(&mut Session, &Rc<Core>)) {
+    fn with_session(
+        &mut self,
+        id: usize,
+        wire: &mut impl Wire,
+        act: impl FnOnce(&mut Session, &Rc<Core>),
+    ) {
         let Some(session) = &mut self.sessions[id] else { return };
         self.buffered_bytes -= session.buffered_bytes();
         act(session, &self.core);

@@ -26,10 +26,18 @@ pub struct Format {
 
 impl Format {
     pub fn new(def: &SpaceDef) -> Self {
-        let declared = (0..).zip(&def.fields).map(|(field, def)| Rule { field, kind: def.kind, nullable: def.nullable });
+        let declared = (0..).zip(&def.fields).map(|(field, def)| Rule {
+            field,
+            kind: def.kind,
+            nullable: def.nullable,
+        });
         let parts = def.indexes.iter().flat_map(|index| &index.parts);
         let mut rules = BTreeMap::<u32, Rule>::new();
-        for rule in declared.chain(parts.map(|part| Rule { field: part.field, kind: part.kind, nullable: part.nullable })) {
+        for rule in declared.chain(parts.map(|part| Rule {
+            field: part.field,
+            kind: part.kind,
+            nullable: part.nullable,
+        })) {
             let merged = rules.entry(rule.field).or_insert(rule);
             merged.nullable &= rule.nullable;
             if merged.kind.contains(rule.kind) {
@@ -37,12 +45,18 @@ impl Format {
             }
         }
         let mut fields = def.fields.clone();
-        for rule in rules.values().filter(|rule| rule.kind == FieldType::Double && rule.field < TYPED_BY_INDEX_MAX) {
+        for rule in rules
+            .values()
+            .filter(|rule| rule.kind == FieldType::Double && rule.field < TYPED_BY_INDEX_MAX)
+        {
             let unnamed = FieldDef { name: String::new(), kind: FieldType::Any, nullable: true };
             fields.resize(fields.len().max(rule.field as usize + 1), unnamed);
             fields[rule.field as usize].kind = rule.kind;
         }
-        let rules = rules.into_values().filter(|rule| !rule.nullable || rule.kind != FieldType::Any).collect();
+        let rules = rules
+            .into_values()
+            .filter(|rule| !rule.nullable || rule.kind != FieldType::Any)
+            .collect();
         Self { rules, exact_count: def.field_count, fields }
     }
 
@@ -50,9 +64,12 @@ impl Format {
     pub fn follows_from(&self, other: &Self) -> bool {
         let follows = |rule: &Rule| {
             let known = other.rules.iter().find(|known| known.field == rule.field);
-            known.is_some_and(|known| rule.kind.contains(known.kind) && (rule.nullable || !known.nullable))
+            known.is_some_and(|known| {
+                rule.kind.contains(known.kind) && (rule.nullable || !known.nullable)
+            })
         };
-        (self.exact_count == 0 || self.exact_count == other.exact_count) && self.rules.iter().all(follows)
+        (self.exact_count == 0 || self.exact_count == other.exact_count)
+            && self.rules.iter().all(follows)
     }
 
     #[inline]
@@ -60,7 +77,11 @@ impl Format {
         let mut reader = Reader::new(tuple);
         let count = reader.array()?;
         if self.exact_count != 0 && count != self.exact_count {
-            refuse!(EXACT_FIELD_COUNT, "The tuple has {count} fields, but the space requires {}", self.exact_count);
+            refuse!(
+                EXACT_FIELD_COUNT,
+                "The tuple has {count} fields, but the space requires {}",
+                self.exact_count
+            );
         }
         let mut next_field = 0;
         for rule in &self.rules {
@@ -68,7 +89,11 @@ impl Format {
                 if rule.nullable {
                     continue;
                 }
-                refuse!(FIELD_MISSING, "Tuple field {} is required, but missing", self.describe(rule));
+                refuse!(
+                    FIELD_MISSING,
+                    "Tuple field {} is required, but missing",
+                    self.describe(rule)
+                );
             }
             if rule.field > next_field {
                 reader.skip((rule.field - next_field).into())?;
@@ -76,7 +101,12 @@ impl Format {
             next_field = rule.field + 1;
             let value = reader.token()?;
             if !(rule.kind.accepts(value) || rule.nullable && value == Token::Nil) {
-                refuse!(FIELD_TYPE, "Tuple field {} must be of type {}", self.describe(rule), rule.kind.name());
+                refuse!(
+                    FIELD_TYPE,
+                    "Tuple field {} must be of type {}",
+                    self.describe(rule),
+                    rule.kind.name()
+                );
             }
             match value {
                 Token::Array(items) => reader.skip(items.into())?,

@@ -62,9 +62,19 @@ impl Order {
     pub fn new(def: &IndexDef, primary: &IndexDef, seed: u64) -> Self {
         let mut parts = def.parts.clone();
         if !def.unique || parts.iter().any(|part| part.nullable) {
-            parts.extend(primary.parts.iter().filter(|part| def.parts.iter().all(|own| own.field != part.field)));
+            parts.extend(
+                primary
+                    .parts
+                    .iter()
+                    .filter(|part| def.parts.iter().all(|own| own.field != part.field)),
+            );
         }
-        Self { parts, own_parts: def.parts.len(), kind: def.kind, hasher: FixedState::with_seed(seed.wrapping_add(def.id.into())) }
+        Self {
+            parts,
+            own_parts: def.parts.len(),
+            kind: def.kind,
+            hasher: FixedState::with_seed(seed.wrapping_add(def.id.into())),
+        }
     }
 
     pub fn sorts_as(&self, other: &Self) -> bool {
@@ -109,7 +119,12 @@ impl Order {
         for part in self.parts.iter().take(reader.array()? as usize) {
             let value = reader.token()?;
             if !(part.kind.accepts(value) || allow_null && part.nullable && value == Token::Nil) {
-                refuse!(KEY_PART_TYPE, "Key part {} must be of type {}", values.len() + 1, part.kind.name());
+                refuse!(
+                    KEY_PART_TYPE,
+                    "Key part {} must be of type {}",
+                    values.len() + 1,
+                    part.kind.name()
+                );
             }
             values.push(value);
         }
@@ -163,7 +178,10 @@ impl Order {
     /// Compares two tuples by value.
     #[inline]
     pub fn compare_tuples(&self, a: &[u8], b: &[u8]) -> Ordering {
-        let mut by_part = self.parts.iter().map(|part| scalar::compare(field(a, part.field), field(b, part.field)));
+        let mut by_part = self
+            .parts
+            .iter()
+            .map(|part| scalar::compare(field(a, part.field), field(b, part.field)));
         by_part.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
     }
 
@@ -171,7 +189,11 @@ impl Order {
     #[inline]
     pub fn compare(&self, tuple: &[u8], probe: &Probe<'_>) -> Ordering {
         match self.kind {
-            IndexKind::Hash => self.probe_tuple(tuple).rank.cmp(&probe.rank).then_with(|| self.compare_values(tuple, probe)),
+            IndexKind::Hash => self
+                .probe_tuple(tuple)
+                .rank
+                .cmp(&probe.rank)
+                .then_with(|| self.compare_values(tuple, probe)),
             IndexKind::Tree => self.compare_values(tuple, probe),
         }
     }
@@ -186,7 +208,11 @@ impl Order {
     pub fn pack_key(&self, tuple: &[u8], out: &mut Vec<u8>) {
         out.pack_array(self.parts.len() as u32);
         for part in &self.parts {
-            out.pack_raw(seek_field(tuple, part.field).and_then(|mut reader| reader.value().ok()).unwrap_or(&[0xc0]));
+            out.pack_raw(
+                seek_field(tuple, part.field)
+                    .and_then(|mut reader| reader.value().ok())
+                    .unwrap_or(&[0xc0]),
+            );
         }
     }
 }

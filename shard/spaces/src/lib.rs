@@ -13,7 +13,5 @@ mod view;
 
 pub use memory::{Garbage, Memory};
 pub use sequence::Sequence;
-pub use space::{
-    Journal, Limits, Loader, Lookup, Reading, Selected, Space, Stream, Write,
-};
+pub use space::{Journal, Limits, Loader, Lookup, Reading, Selected, Space, Stream, Write};
 pub use view::{Piece, ViewId};

@@ -31,7 +31,11 @@ impl Memory {
     #[inline]
     pub(crate) fn admit(&self, bytes: usize) -> Result<()> {
         if self.used() + bytes > self.limit {
-            refuse!(MEMORY_ISSUE, "Failed to allocate {bytes} bytes: spaces have reached the memory limit of {} bytes", self.limit);
+            refuse!(
+                MEMORY_ISSUE,
+                "Failed to allocate {bytes} bytes: spaces have reached the memory limit of {} bytes",
+                self.limit
+            );
         }
         Ok(())
     }

@@ -75,13 +75,17 @@ impl Pending {
         for touch in fresh {
             self.by_fingerprint.insert(touch.fingerprint, touch.position);
         }
-        self.by_fingerprint.get(&fingerprint).map_or(self.whole_space, |&position| position.max(self.whole_space))
+        self.by_fingerprint
+            .get(&fingerprint)
+            .map_or(self.whole_space, |&position| position.max(self.whole_space))
     }
 
     /// What a read of these ranks of an index waits for.
     pub fn of_range(&self, index: u32, ranks: RangeInclusive<u64>) -> u64 {
         let mut newest_first = self.touches.iter().rev().enumerate();
-        let seen = newest_first.find(|(age, touch)| *age == RANGE_CHECKS_MAX || touch.index == index && ranks.contains(&touch.rank));
+        let seen = newest_first.find(|(age, touch)| {
+            *age == RANGE_CHECKS_MAX || touch.index == index && ranks.contains(&touch.rank)
+        });
         seen.map_or(0, |(_, touch)| touch.position).max(self.whole_space)
     }
 }

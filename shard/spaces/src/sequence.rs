@@ -38,7 +38,10 @@ impl Sequence {
         let value = match state.value {
             None => def.start,
             Some(last) if rising && last < def.min || !rising && last > def.max => first,
-            Some(last) => match last.checked_add(def.step).filter(|next| (def.min..=def.max).contains(next)) {
+            Some(last) => match last
+                .checked_add(def.step)
+                .filter(|next| (def.min..=def.max).contains(next))
+            {
                 Some(next) => next,
                 None if def.cycle => first,
                 None => refuse!(SEQUENCE_OVERFLOW, "Sequence '{}' has no values left", def.name),
@@ -50,7 +53,8 @@ impl Sequence {
     /// Moves past a value that a client chose, so that it is never handed out.
     pub fn observe(&self, value: i64) -> SequenceState {
         let (def, state) = &mut *self.lock();
-        let ahead = state.value.is_none_or(|last| if def.step > 0 { value > last } else { value < last });
+        let ahead =
+            state.value.is_none_or(|last| if def.step > 0 { value > last } else { value < last });
         if ahead { advance(state, Some(value)) } else { *state }
     }
 }

@@ -38,7 +38,10 @@ pub fn prefetch<T>(value: &T) {
     // SAFETY: a prefetch has no effect that a program can observe, and every x86-64 has SSE.
     #[cfg(target_arch = "x86_64")]
     unsafe {
-        std::arch::x86_64::_mm_prefetch(std::ptr::from_ref(value).cast(), std::arch::x86_64::_MM_HINT_T0);
+        std::arch::x86_64::_mm_prefetch(
+            std::ptr::from_ref(value).cast(),
+            std::arch::x86_64::_MM_HINT_T0,
+        );
     }
     // SAFETY: a prefetch has no effect that a program can observe.
     #[cfg(target_arch = "aarch64")]
@@ -126,7 +129,8 @@ impl Tuples {
     #[inline(always)]
     pub fn get(&self, handle: Handle) -> &[u8] {
         let page = &self.pages[handle.page()];
-        let slot = &page.bytes[handle.slot() * page.slot_bytes as usize..][..page.slot_bytes as usize];
+        let slot =
+            &page.bytes[handle.slot() * page.slot_bytes as usize..][..page.slot_bytes as usize];
         if usize::from(page.class) <= EXACT_BYTES_MAX {
             return slot;
         }
@@ -144,7 +148,8 @@ impl Tuples {
     /// Whether `tuple` can take the place of the tuple at `handle`.
     #[inline]
     pub fn fits(&self, handle: Handle, tuple: &[u8]) -> bool {
-        class_of(tuple.len()) == (self.pages[handle.page()].class, self.pages[handle.page()].slot_bytes as usize)
+        class_of(tuple.len())
+            == (self.pages[handle.page()].class, self.pages[handle.page()].slot_bytes as usize)
     }
 
     #[inline]
@@ -168,9 +173,11 @@ impl Tuples {
     #[inline]
     pub fn insert(&mut self, tuple: &[u8]) -> Handle {
         let (class, slot_bytes) = class_of(tuple.len());
-        let open = self.classes.get(usize::from(class)).and_then(|class| class.open.first().copied());
+        let open =
+            self.classes.get(usize::from(class)).and_then(|class| class.open.first().copied());
         let page = open.unwrap_or_else(|| self.add_page(class, slot_bytes));
-        let (class, occupancy) = (&mut self.classes[usize::from(class)], &mut self.occupancy[page as usize]);
+        let (class, occupancy) =
+            (&mut self.classes[usize::from(class)], &mut self.occupancy[page as usize]);
         while occupancy.free[occupancy.first_word] == 0 {
             occupancy.first_word += 1;
         }
@@ -194,16 +201,28 @@ impl Tuples {
             self.classes.resize_with(usize::from(class_id) + 1, Class::default);
         }
         let class = &mut self.classes[usize::from(class_id)];
-        let page_bytes = (class.slots * slot_bytes).next_power_of_two().clamp(PAGE_BYTES_MIN, PAGE_BYTES_MAX);
-        let slots = if class_id == OWN_PAGE { 1 } else { (page_bytes / slot_bytes).clamp(1, 1 << SLOT_BITS) };
+        let page_bytes =
+            (class.slots * slot_bytes).next_power_of_two().clamp(PAGE_BYTES_MIN, PAGE_BYTES_MAX);
+        let slots = if class_id == OWN_PAGE {
+            1
+        } else {
+            (page_bytes / slot_bytes).clamp(1, 1 << SLOT_BITS)
+        };
         let id = self.unused_pages.pop().unwrap_or_else(|| {
             self.pages.push(Page::default());
             self.occupancy.push(Occupancy::default());
             self.pages.len() as u32 - 1
         });
         assert!(id < (1 << (Handle::BITS - SLOT_BITS)) - 1, "a space holds at most 2 TiB");
-        let free = (0..slots).step_by(64).map(|first| u64::MAX >> (first + 64).saturating_sub(slots)).collect();
-        self.pages[id as usize] = Page { bytes: vec![0; slots * slot_bytes].into(), slot_bytes: slot_bytes as u32, class: class_id };
+        let free = (0..slots)
+            .step_by(64)
+            .map(|first| u64::MAX >> (first + 64).saturating_sub(slots))
+            .collect();
+        self.pages[id as usize] = Page {
+            bytes: vec![0; slots * slot_bytes].into(),
+            slot_bytes: slot_bytes as u32,
+            class: class_id,
+        };
         self.occupancy[id as usize] = Occupancy { free, first_word: 0, slots, used: 0 };
         class.open.insert(id);
         class.slots += slots;
@@ -217,7 +236,8 @@ impl Tuples {
         self.payload_bytes -= self.get(handle).len();
         self.count -= 1;
         let id = handle.page();
-        let (class, occupancy) = (&mut self.classes[usize::from(self.pages[id].class)], &mut self.occupancy[id]);
+        let (class, occupancy) =
+            (&mut self.classes[usize::from(self.pages[id].class)], &mut self.occupancy[id]);
         if occupancy.used == occupancy.slots {
             class.open.insert(id as u32);
         }
@@ -243,12 +263,15 @@ impl Tuples {
 
     /// Up to `count` tuples that, inserted anew and then removed, bring a page closer to empty.
     pub fn stragglers(&mut self, count: usize) -> Vec<Handle> {
-        let Some(&page) = self.classes.iter().find(|class| class.is_sparse()).and_then(|class| class.open.last()) else {
+        let Some(&page) =
+            self.classes.iter().find(|class| class.is_sparse()).and_then(|class| class.open.last())
+        else {
             self.sparse = false;
             return Vec::new();
         };
         let occupancy = &self.occupancy[page as usize];
-        let used = (0..occupancy.slots).filter(|slot| occupancy.free[slot / 64] >> (slot % 64) & 1 == 0);
+        let used =
+            (0..occupancy.slots).filter(|slot| occupancy.free[slot / 64] >> (slot % 64) & 1 == 0);
         used.take(count).map(|slot| Handle(u64::from(page) << SLOT_BITS | slot as u64)).collect()
     }
 

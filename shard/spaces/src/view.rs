@@ -52,7 +52,8 @@ impl Preserved {
 }
 
 fn is_later(order: &Order, reverse: bool, tuple: &[u8], than: &[u8]) -> bool {
-    order.compare(tuple, &order.probe_tuple(than)) == if reverse { Ordering::Less } else { Ordering::Greater }
+    order.compare(tuple, &order.probe_tuple(than))
+        == if reverse { Ordering::Less } else { Ordering::Greater }
 }
 
 impl Ord for Preserved {
@@ -91,7 +92,14 @@ pub struct View {
 impl View {
     pub fn ordered(index: &Index, reverse: bool, after: Option<Vec<u8>>) -> Self {
         let order = index.order.clone();
-        Self { order, reverse, cursor: after, newcomers: HandleSet::default(), preserved: BinaryHeap::new(), displaced: None }
+        Self {
+            order,
+            reverse,
+            cursor: after,
+            newcomers: HandleSet::default(),
+            preserved: BinaryHeap::new(),
+            displaced: None,
+        }
     }
 
     pub fn unordered(index: &Index) -> Self {
@@ -100,8 +108,12 @@ impl View {
 
     /// Called before the space changes. `new` may be the same handle as `old`.
     pub fn note_change(&mut self, tuples: &Tuples, old: Option<Handle>, new: Option<Handle>) {
-        if let Some(old) = old.filter(|&old| !self.newcomers.contains(old)).map(|old| tuples.get(old))
-            && self.cursor.as_ref().is_none_or(|cursor| is_later(&self.order, self.reverse, old, cursor))
+        if let Some(old) =
+            old.filter(|&old| !self.newcomers.contains(old)).map(|old| tuples.get(old))
+            && self
+                .cursor
+                .as_ref()
+                .is_none_or(|cursor| is_later(&self.order, self.reverse, old, cursor))
         {
             match &mut self.displaced {
                 Some(pieces) => {
@@ -110,7 +122,11 @@ impl View {
                     }
                     pieces.back_mut().expect("one was added").push(old);
                 }
-                None => self.preserved.push(Preserved { tuple: old.into(), order: self.order.clone(), reverse: self.reverse }),
+                None => self.preserved.push(Preserved {
+                    tuple: old.into(),
+                    order: self.order.clone(),
+                    reverse: self.reverse,
+                }),
             }
         }
         if let Some(new) = new {
@@ -119,16 +135,26 @@ impl View {
     }
 
     /// Takes up to `steps` steps, or until `visit` returns false. Returns whether the walk is over.
-    pub fn advance(&mut self, index: &Index, tuples: &Tuples, steps: usize, mut visit: impl FnMut(&[u8]) -> bool) -> bool {
+    pub fn advance(
+        &mut self,
+        index: &Index,
+        tuples: &Tuples,
+        steps: usize,
+        mut visit: impl FnMut(&[u8]) -> bool,
+    ) -> bool {
         let handles = index.collect_after(tuples, self.cursor.as_deref(), self.reverse, steps);
         let (mut last_live, mut steps_left) = (None, steps);
         let Self { preserved, cursor, newcomers, .. } = self;
         // Visits the preserved tuples before `live`, then `live`. With none, all that are preserved.
         let mut step = |live: Option<(Handle, &[u8])>, last_live: &mut Option<Handle>| {
-            while preserved.peek().is_some_and(|next| live.is_none_or(|(handle, tuple)| {
-                // A newcomer may have the very key of a preserved tuple, which must not be left behind.
-                next.comes_before(tuple) || newcomers.contains(handle) && !is_later(&next.order, next.reverse, &next.tuple, tuple)
-            })) {
+            while preserved.peek().is_some_and(|next| {
+                live.is_none_or(|(handle, tuple)| {
+                    // A newcomer may have the very key of a preserved tuple, which must not be left behind.
+                    next.comes_before(tuple)
+                        || newcomers.contains(handle)
+                            && !is_later(&next.order, next.reverse, &next.tuple, tuple)
+                })
+            }) {
                 let tuple = preserved.pop().expect("just seen").tuple;
                 let wanted = visit(&tuple);
                 (*cursor, *last_live) = (Some(tuple.into()), None);
@@ -142,8 +168,9 @@ impl View {
                 newcomers.contains(handle) || visit(tuple)
             })
         };
-        let over = visit_prefetched(tuples, &handles, |handle, tuple| step(Some((handle, tuple)), &mut last_live))
-            && handles.len() < steps
+        let over = visit_prefetched(tuples, &handles, |handle, tuple| {
+            step(Some((handle, tuple)), &mut last_live)
+        }) && handles.len() < steps
             && step(None, &mut last_live);
         if let Some(handle) = last_live {
             self.cursor = Some(tuples.get(handle).to_vec());

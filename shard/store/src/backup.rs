@@ -31,7 +31,10 @@ impl Core {
             let end = log.end.or(cut.of(log.id)).unwrap_or(log.replay_from);
             (log.kept_from, log.end) = (log.replay_from, Some(end));
             log.trim();
-            log.segments.iter_mut().filter(|segment| segment.id == end.segment).for_each(|last| last.bytes = end.offset);
+            log.segments
+                .iter_mut()
+                .filter(|segment| segment.id == end.segment)
+                .for_each(|last| last.bytes = end.offset);
         }
         manifest.logs.retain(|log| !log.segments.is_empty());
         Ok(copy_store(&self.io, folder, &manifest, to).await?)
@@ -40,16 +43,28 @@ impl Core {
 
 /// Copies the files that `manifest` lists into the empty folder `to`, and returns their size. The
 /// manifest comes last, so an unfinished copy is never taken for a store.
-pub async fn copy_store(io: &Io, from: &Folder, manifest: &Manifest, to: &Path) -> Result<u64, Fault> {
+pub async fn copy_store(
+    io: &Io,
+    from: &Folder,
+    manifest: &Manifest,
+    to: &Path,
+) -> Result<u64, Fault> {
     io.make_dir(to).await.at("create", to)?;
-    if io.list(to).await.at("list", to)?.iter().any(|(name, _)| !["lock", "lost+found"].contains(&name.as_str())) {
+    if io
+        .list(to)
+        .await
+        .at("list", to)?
+        .iter()
+        .any(|(name, _)| !["lock", "lost+found"].contains(&name.as_str()))
+    {
         return Err(Fault::Unusable(format!("{} is not empty", to.display())));
     }
     folder::make_dirs(io, to).await?;
     let mut total = 0;
     for (kind, id, bytes) in folder::listed_files(manifest) {
         let source = File::open(io, from.path(kind, id), Access::Read).await?;
-        stream::copy(source, File::open(io, kind.path(to, id), Access::Create).await?, bytes).await?;
+        stream::copy(source, File::open(io, kind.path(to, id), Access::Create).await?, bytes)
+            .await?;
         total += bytes;
     }
     for dir in [Kind::Segment.dir(to), Kind::Snapshot.dir(to)] {

@@ -32,7 +32,13 @@ impl Catalog {
     }
 
     pub(crate) fn new(schema: Schema, version: u32, cores: usize) -> Self {
-        let mut catalog = Self { schema: schema.clone(), version, cores, pinned: HashMap::default(), sequences: HashMap::default() };
+        let mut catalog = Self {
+            schema: schema.clone(),
+            version,
+            cores,
+            pinned: HashMap::default(),
+            sequences: HashMap::default(),
+        };
         schema.spaces().for_each(|def| catalog.place(def));
         catalog
     }
@@ -67,8 +73,14 @@ impl Catalog {
     #[inline]
     pub fn check_version(&self, header: &Header, shared: &Shared) -> Result<()> {
         let (given, own) = (header.schema_version, u64::from(self.version));
-        if given != 0 && given != own && !(own..=shared.schema_version.load(Ordering::SeqCst).into()).contains(&given) {
-            refuse!(WRONG_SCHEMA_VERSION, "Wrong schema version, current: {own}, in request: {given}");
+        if given != 0
+            && given != own
+            && !(own..=shared.schema_version.load(Ordering::SeqCst).into()).contains(&given)
+        {
+            refuse!(
+                WRONG_SCHEMA_VERSION,
+                "Wrong schema version, current: {own}, in request: {given}"
+            );
         }
         Ok(())
     }

@@ -94,7 +94,8 @@ impl Core {
             }
             saved
         });
-        let (mut written, mut live, mut result) = (Vec::new(), foldhash::HashSet::default(), Ok(()));
+        let (mut written, mut live, mut result) =
+            (Vec::new(), foldhash::HashSet::default(), Ok(()));
         for saved in by_core.await.into_iter().flatten() {
             match saved {
                 Ok(Saved::Written(entry)) => written.push(entry),
@@ -111,7 +112,9 @@ impl Core {
         match &result {
             Ok(()) => self.allow_log(&folder.manifest().await, written_since_cut),
             Err(Setback::Harmless(_)) => {
-                self.shared.log_allowance.store(allowance_at_cut.saturating_sub(written_since_cut), Ordering::Relaxed);
+                self.shared
+                    .log_allowance
+                    .store(allowance_at_cut.saturating_sub(written_since_cut), Ordering::Relaxed);
                 for entry in written {
                     folder.discard(&self.io, Kind::Snapshot, entry.id).await;
                 }
@@ -124,7 +127,12 @@ impl Core {
         result
     }
 
-    async fn publish_snapshots(&self, cut: &Cut, written: &[SnapshotEntry], live: &foldhash::HashSet<u64>) -> Result<(), Setback> {
+    async fn publish_snapshots(
+        &self,
+        cut: &Cut,
+        written: &[SnapshotEntry],
+        live: &foldhash::HashSet<u64>,
+    ) -> Result<(), Setback> {
         let folder = &self.shared.folder;
         let dir = Kind::Snapshot.dir(folder.root());
         self.io.sync_dir(&dir).await.at("sync", &dir)?;
@@ -147,13 +155,22 @@ impl Core {
     }
 
     /// Snapshots a space whose home is this core.
-    async fn save_space(self: &Rc<Self>, id: u32, previous: &Arc<Vec<SnapshotEntry>>) -> Result<Saved, Fault> {
+    async fn save_space(
+        self: &Rc<Self>,
+        id: u32,
+        previous: &Arc<Vec<SnapshotEntry>>,
+    ) -> Result<Saved, Fault> {
         loop {
             let (folder, previous) = (&self.shared.folder, previous.clone());
             let (store, file) = (folder.store, folder.new_file_id());
             let frozen = self.visit(id, self.id(), move |space| {
                 let stream = space.stream.clone();
-                if previous.iter().filter(|entry| (entry.space, entry.number) == (stream.identity, stream.number)).count() == 2 {
+                if previous
+                    .iter()
+                    .filter(|entry| (entry.space, entry.number) == (stream.identity, stream.number))
+                    .count()
+                    == 2
+                {
                     return Err(stream.identity);
                 }
                 let tuples = if space.def().temporary { 0 } else { space.count() as u64 };
@@ -161,7 +178,15 @@ impl Core {
                     space.freeze(SNAPSHOT_VIEW);
                 }
                 let (number, outline) = (stream.number, space.outline());
-                let header = SnapshotHeader { store, file, space: stream.identity, number, outline, sequences: stream.sequences, tuples };
+                let header = SnapshotHeader {
+                    store,
+                    file,
+                    space: stream.identity,
+                    number,
+                    outline,
+                    sequences: stream.sequences,
+                    tuples,
+                };
                 Ok((header, space.last_position()))
             });
             let (header, position, holder) = match frozen.await {
@@ -181,18 +206,27 @@ impl Core {
     }
 
     /// `None` means that a schema change closed the view, so the snapshot has to start over.
-    async fn write_snapshot(self: &Rc<Self>, header: &SnapshotHeader) -> Result<Option<SnapshotEntry>, Fault> {
+    async fn write_snapshot(
+        self: &Rc<Self>,
+        header: &SnapshotHeader,
+    ) -> Result<Option<SnapshotEntry>, Fault> {
         let path = self.shared.folder.path(Kind::Snapshot, header.file);
         let mut writer = FileWriter::new(File::open(&self.io, path, Access::Create).await?);
         let (mut frame, mut first, mut tuple_bytes) = (Vec::new(), 0, 0);
         header.encode(&mut frame);
         writer.append(&frame).await?;
         while first < header.tuples {
-            let read = self.visit(header.outline.id, self.id(), |space| space.read_frozen(SNAPSHOT_VIEW));
+            let read =
+                self.visit(header.outline.id, self.id(), |space| space.read_frozen(SNAPSHOT_VIEW));
             let Some((Some(piece), _)) = read.await else { return Ok(None) };
             yield_now().await;
             if piece.count > 0 {
-                let chunk = ChunkHeader { file: header.file, first, tuple_bytes: piece.bytes.len() as u32, in_order: piece.in_order };
+                let chunk = ChunkHeader {
+                    file: header.file,
+                    first,
+                    tuple_bytes: piece.bytes.len() as u32,
+                    in_order: piece.in_order,
+                };
                 frame.clear();
                 self.slice(|| chunk.encode(&piece.bytes, &mut frame));
                 writer.append(&frame).await?;
@@ -202,14 +236,26 @@ impl Core {
             }
         }
         let bytes = writer.finish().await?;
-        Ok(Some(SnapshotEntry { id: header.file, bytes, space: header.space, number: header.number, tuple_bytes }))
+        Ok(Some(SnapshotEntry {
+            id: header.file,
+            bytes,
+            space: header.space,
+            number: header.number,
+            tuple_bytes,
+        }))
     }
 
     /// Sets when the next checkpoint is due. Waiting for as much log as the snapshots hold keeps
     /// their cost in proportion to the writes.
     pub(crate) fn allow_log(&self, manifest: &Manifest, written_bytes: u64) {
-        let snapshot_bytes = manifest.newest_snapshots().iter().map(|entry| entry.tuple_bytes).sum();
-        let allowance = self.shared.settings.snapshot_log_bytes.max(snapshot_bytes).saturating_sub(written_bytes);
+        let snapshot_bytes =
+            manifest.newest_snapshots().iter().map(|entry| entry.tuple_bytes).sum();
+        let allowance = self
+            .shared
+            .settings
+            .snapshot_log_bytes
+            .max(snapshot_bytes)
+            .saturating_sub(written_bytes);
         self.shared.log_allowance.store(allowance, Ordering::Relaxed);
     }
 
@@ -220,7 +266,12 @@ impl Core {
         if grown > self.shared.settings.snapshot_log_bytes.min(64 << 20) / 64 {
             log.reported_bytes += grown;
             let spend = |left: u64| Some(left.saturating_sub(grown));
-            if self.shared.log_allowance.fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend).is_ok_and(|left| left <= grown) {
+            if self
+                .shared
+                .log_allowance
+                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend)
+                .is_ok_and(|left| left <= grown)
+            {
                 self.mailbox.send(FIRST, Message::Nudge);
             }
         }
@@ -229,10 +280,16 @@ impl Core {
     /// Takes a checkpoint whenever the log has grown enough or the interval has passed.
     pub(crate) async fn schedule_checkpoints(self: Rc<Self>) -> Result<(), Fault> {
         // A timer cannot be cancelled, so it runs on across checkpoints rather than piling up.
-        let interval = || self.shared.settings.snapshot_interval.map_or(future::pending().boxed_local(), |time| self.io.sleep(time));
+        let interval = || {
+            self.shared
+                .settings
+                .snapshot_interval
+                .map_or(future::pending().boxed_local(), |time| self.io.sleep(time))
+        };
         let mut timer = interval();
         loop {
-            let grown = self.until(|_| (self.shared.log_allowance.load(Ordering::Relaxed) == 0).then_some(()));
+            let grown = self
+                .until(|_| (self.shared.log_allowance.load(Ordering::Relaxed) == 0).then_some(()));
             if let future::Either::Left(_) = future::select(&mut timer, pin!(grown)).await {
                 timer = interval();
             }

@@ -107,7 +107,9 @@ impl Core {
         self.retry_stalled();
         self.mailbox.receive(context, |message| match message {
             Message::Requests(requests) => self.serve_parcel(requests),
-            Message::Replies(client, replies) => self.arrived.borrow_mut().push((client.session, replies)),
+            Message::Replies(client, replies) => {
+                self.arrived.borrow_mut().push((client.session, replies))
+            }
             Message::Run(run) => {
                 run(self);
                 self.wake();
@@ -168,7 +170,9 @@ impl Core {
     fn release_held(&self) {
         let state = &mut *self.state.borrow_mut();
         let committed = state.log.writer.committed();
-        while let Some((_, client, replies)) = state.held.pop_front_if(|(position, ..)| committed.covers(*position)) {
+        while let Some((_, client, replies)) =
+            state.held.pop_front_if(|(position, ..)| committed.covers(*position))
+        {
             self.deliver(&client, replies);
         }
     }
@@ -189,7 +193,11 @@ impl Core {
     }
 
     /// Runs `task` on a core. Its result comes back after the messages that it sent here.
-    pub async fn call<T: Send + 'static>(&self, core: usize, task: impl AsyncFnOnce(Rc<Self>) -> T + Send + 'static) -> T {
+    pub async fn call<T: Send + 'static>(
+        &self,
+        core: usize,
+        task: impl AsyncFnOnce(Rc<Self>) -> T + Send + 'static,
+    ) -> T {
         let (caller, (sender, receiver)) = (self.id(), oneshot::channel());
         self.run_on(core, move |core| {
             let there = core.clone();
@@ -207,7 +215,10 @@ impl Core {
     }
 
     /// Runs `task` on every core at once.
-    pub async fn call_all<T: Send + 'static>(&self, task: impl AsyncFnOnce(Rc<Self>) -> T + Clone + Send + 'static) -> Vec<T> {
+    pub async fn call_all<T: Send + 'static>(
+        &self,
+        task: impl AsyncFnOnce(Rc<Self>) -> T + Clone + Send + 'static,
+    ) -> Vec<T> {
         join_all((0..self.mailbox.cores()).map(|core| self.call(core, task.clone()))).await
     }
 

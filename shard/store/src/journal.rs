@@ -29,7 +29,13 @@ impl SpaceLog {
         let settings = &shared.settings;
         let durability = settings.durability.unwrap_or(Durability::Synced);
         Self {
-            writer: Log::new(io.clone(), shared.folder.clone(), core as u32, durability, settings.first_segment_bytes),
+            writer: Log::new(
+                io.clone(),
+                shared.folder.clone(),
+                core as u32,
+                durability,
+                settings.first_segment_bytes,
+            ),
             enabled: settings.durability.is_some(),
             pauses: 0,
             run: (0, Run { space: 0, first: 0 }),
@@ -57,8 +63,11 @@ impl SpaceLog {
         if !self.enabled {
             return 0;
         }
-        let (position, run) = (self.writer.open_position(), Run { space: stream.identity, first: stream.number });
-        let continues = std::mem::replace(&mut self.run, (position, Run { first: run.first + 1, ..run })) == (position, run);
+        let (position, run) =
+            (self.writer.open_position(), Run { space: stream.identity, first: stream.number });
+        let continues =
+            std::mem::replace(&mut self.run, (position, Run { first: run.first + 1, ..run }))
+                == (position, run);
         self.writer.append(change.bytes_max() + ENTRY_OVERHEAD_BYTES, |out| {
             if !continues {
                 run.encode(out);
@@ -89,7 +98,9 @@ impl Journal for SpaceLog {
             return Ok(0);
         }
         self.reserve(write.change.bytes_max() + WRITE_OVERHEAD_BYTES)?;
-        let position = write.sequence.map_or(0, |state| self.append(stream, &Change::Event(Event::Sequence(state))));
+        let position = write
+            .sequence
+            .map_or(0, |state| self.append(stream, &Change::Event(Event::Sequence(state))));
         Ok(if write.def.temporary { position } else { self.append(stream, &write.change) })
     }
 }

@@ -58,7 +58,9 @@ impl Core {
         self.durable(position).await;
         self.wake();
         let places = &mut self.state.borrow_mut().places;
-        let Some(Place::Leaving(mut space)) = places.remove(&id) else { unreachable!("it was detained") };
+        let Some(Place::Leaving(mut space)) = places.remove(&id) else {
+            unreachable!("it was detained")
+        };
         places.extend(instead.map(|place| (id, place)));
         space.leave_log();
         space
@@ -82,7 +84,10 @@ impl Core {
             return;
         }
         // The answer comes after every request that was relayed.
-        self.call(home, async move |core| drop(core.state.borrow_mut().places.insert(id, Place::Returning))).await;
+        self.call(home, async move |core| {
+            drop(core.state.borrow_mut().places.insert(id, Place::Returning))
+        })
+        .await;
         let space = self.release(id, None).await;
         let recalled = self.state.borrow_mut().stalled.recall(id);
         self.run_on(home, move |core| {
@@ -94,20 +99,32 @@ impl Core {
 
     /// Runs a slice of `work` on a space wherever it is, and also returns the core that had it.
     /// `None` means that the space was dropped.
-    pub(crate) async fn visit<T, W>(self: &Rc<Self>, id: u32, home: usize, mut work: W) -> Option<(T, usize)>
+    pub(crate) async fn visit<T, W>(
+        self: &Rc<Self>,
+        id: u32,
+        home: usize,
+        mut work: W,
+    ) -> Option<(T, usize)>
     where
         T: Send + 'static,
         W: FnOnce(&mut Space) -> T + Send + 'static,
     {
-        let attempt = move |core: &Self, work: W| match core.state.borrow_mut().places.get_mut(&id) {
-            Some(Place::Here(space) | Place::Leaving(space)) => Ok(Some((core.slice(|| work(space)), core.id()))),
+        let attempt = move |core: &Self, work: W| match core.state.borrow_mut().places.get_mut(&id)
+        {
+            Some(Place::Here(space) | Place::Leaving(space)) => {
+                Ok(Some((core.slice(|| work(space)), core.id())))
+            }
             Some(Place::Lent | Place::Returning) => Err((work, FIRST)),
             None if core.id() == home => Ok(None),
             None => Err((work, home)),
         };
         let mut at = self.id();
         loop {
-            let attempted = if at == self.id() { attempt(self, work) } else { self.call(at, async move |core| attempt(&core, work)).await };
+            let attempted = if at == self.id() {
+                attempt(self, work)
+            } else {
+                self.call(at, async move |core| attempt(&core, work)).await
+            };
             match attempted {
                 Ok(result) => return result,
                 Err(onward) => (work, at) = onward,

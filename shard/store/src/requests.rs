@@ -121,9 +121,20 @@ impl Core {
 
     /// Returns how much of `input` it took, and the frames among that which have to wait. `fresh`
     /// frames come straight from the connection, and may be for other cores.
-    pub(crate) fn run(&self, state: &mut State, origin: &Origin, input: &[u8], fresh: bool, queued: Option<Reason>) -> (usize, Option<(Reason, Vec<u8>)>) {
+    pub(crate) fn run(
+        &self,
+        state: &mut State,
+        origin: &Origin,
+        input: &[u8],
+        fresh: bool,
+        queued: Option<Reason>,
+    ) -> (usize, Option<(Reason, Vec<u8>)>) {
         let room = BACKLOG_BYTES_MAX as isize - origin.client.backlog_bytes() as isize;
-        let mut outcome = Outcome { room, waiting: queued.map(|reason| (reason, Vec::new())), ..Outcome::default() };
+        let mut outcome = Outcome {
+            room,
+            waiting: queued.map(|reason| (reason, Vec::new())),
+            ..Outcome::default()
+        };
         let mut window = ArrayVec::<Call<'_>, { Space::WARM_MAX }>::new();
         let mut abroad = Vec::<(usize, Vec<u8>)>::new();
         let mut last_route = (u32::MAX, self.id());
@@ -131,7 +142,10 @@ impl Core {
         while let Some((frame, header, body)) = first_frame(rest) {
             if fresh {
                 let space = space_of(body).unwrap_or(u32::MAX);
-                if !is_space_request(&header) || header.stream != 0 || is_schema_change(&header, space) {
+                if !is_space_request(&header)
+                    || header.stream != 0
+                    || is_schema_change(&header, space)
+                {
                     break;
                 }
                 if space != last_route.0 {
@@ -141,7 +155,8 @@ impl Core {
                     match abroad.iter_mut().find(|(core, _)| *core == last_route.1) {
                         Some((_, frames)) => frames.extend_from_slice(frame),
                         None => {
-                            let mut frames = Vec::with_capacity(if abroad.is_empty() { rest.len() } else { 0 });
+                            let mut frames =
+                                Vec::with_capacity(if abroad.is_empty() { rest.len() } else { 0 });
                             frames.extend_from_slice(frame);
                             abroad.push((last_route.1, frames));
                         }
@@ -153,7 +168,9 @@ impl Core {
             rest = &rest[frame.len()..];
             match SpaceRequest::decode(header.kind, body) {
                 Ok(request) => window.push(Call { frame, header, request }),
-                Err(error) => outcome.refuse(frame, state.catalog.reply_to(&header), &error, 0, &state.log),
+                Err(error) => {
+                    outcome.refuse(frame, state.catalog.reply_to(&header), &error, 0, &state.log)
+                }
             }
             if window.is_full() {
                 self.run_window(state, origin, &window, &mut outcome, rest.len());
@@ -170,7 +187,12 @@ impl Core {
         (input.len() - rest.len(), self.dispatch(state, origin, outcome))
     }
 
-    fn dispatch(&self, state: &mut State, origin: &Origin, outcome: Outcome) -> Option<(Reason, Vec<u8>)> {
+    fn dispatch(
+        &self,
+        state: &mut State,
+        origin: &Origin,
+        outcome: Outcome,
+    ) -> Option<(Reason, Vec<u8>)> {
         let Outcome { ready, held, held_until, relayed, waiting, .. } = outcome;
         if !relayed.is_empty() {
             let origin = Origin { relayed: true, ..origin.clone() };
@@ -187,7 +209,14 @@ impl Core {
         waiting.filter(|(_, frames)| !frames.is_empty())
     }
 
-    fn run_window(&self, state: &mut State, origin: &Origin, window: &[Call<'_>], outcome: &mut Outcome, bytes_to_come: usize) {
+    fn run_window(
+        &self,
+        state: &mut State,
+        origin: &Origin,
+        window: &[Call<'_>],
+        outcome: &mut Outcome,
+        bytes_to_come: usize,
+    ) {
         let State { catalog, places, log, scratch, upkeep, requests_served, .. } = state;
         for calls in window.chunk_by(|a, b| a.request.space == b.request.space) {
             if let Some((reason, _)) = outcome.waiting {
@@ -208,7 +237,10 @@ impl Core {
                 }
                 None => {
                     for call in calls {
-                        let error = catalog.check_version(&call.header, &self.shared).err().unwrap_or_else(|| no_such_space(id));
+                        let error = catalog
+                            .check_version(&call.header, &self.shared)
+                            .err()
+                            .unwrap_or_else(|| no_such_space(id));
                         outcome.refuse(call.frame, catalog.reply_to(&call.header), &error, 0, log);
                     }
                     continue;
@@ -217,19 +249,36 @@ impl Core {
             if calls.len() > 1 {
                 warm(space, calls);
             }
-            let replies = if calls[0].header.kind == kind::SELECT { &mut outcome.ready } else { &mut outcome.held };
+            let replies = if calls[0].header.kind == kind::SELECT {
+                &mut outcome.ready
+            } else {
+                &mut outcome.held
+            };
             if replies.tail.capacity() == 0 {
                 // Enough for small tuples, which spares the buffer from growing step by step.
                 replies.tail.reserve((window.len() * 96 + bytes_to_come * 4).min(64 << 10));
             }
-            let mut target = Target { core: self, catalog, origin, space, view: (source != id).then_some(id), allowed: (false, false) };
+            let mut target = Target {
+                core: self,
+                catalog,
+                origin,
+                space,
+                view: (source != id).then_some(id),
+                allowed: (false, false),
+            };
             for (at, call) in calls.iter().enumerate() {
                 let waits = match target.execute(call, log, scratch, outcome) {
                     Ok(waits) => waits,
                     Err(error) if error.code() == LOG_BUSY => Some(Reason::Log),
                     Err(error) => {
                         target.space.close_view(origin.client.id());
-                        outcome.refuse(call.frame, catalog.reply_to(&call.header), &error, target.space.last_position(), log);
+                        outcome.refuse(
+                            call.frame,
+                            catalog.reply_to(&call.header),
+                            &error,
+                            target.space.last_position(),
+                            log,
+                        );
                         None
                     }
                 };
@@ -258,7 +307,14 @@ fn warm(space: &Space, calls: &[Call<'_>]) {
         space.warm(calls[0].request.index, lookups);
     }
     for index in space.def().indexes.iter().skip(1) {
-        space.warm(index.id, calls.iter().map(|call| call.request.tuple).filter(|tuple| !tuple.is_empty()).map(Lookup::Tuple));
+        space.warm(
+            index.id,
+            calls
+                .iter()
+                .map(|call| call.request.tuple)
+                .filter(|tuple| !tuple.is_empty())
+                .map(Lookup::Tuple),
+        );
     }
 }
 
@@ -277,7 +333,13 @@ struct Target<'a> {
 impl Target<'_> {
     /// Answers a request, or says why it has to wait.
     #[inline(always)]
-    fn execute(&mut self, call: &Call<'_>, log: &mut SpaceLog, scratch: &mut Vec<u8>, outcome: &mut Outcome) -> Result<Option<Reason>> {
+    fn execute(
+        &mut self,
+        call: &Call<'_>,
+        log: &mut SpaceLog,
+        scratch: &mut Vec<u8>,
+        outcome: &mut Outcome,
+    ) -> Result<Option<Reason>> {
         if outcome.room < 0 {
             return Ok(Some(Reason::Backlog));
         }
@@ -303,7 +365,13 @@ impl Target<'_> {
     }
 
     #[inline(always)]
-    fn select(&mut self, call: &Call<'_>, to: ReplyTo, log: &SpaceLog, outcome: &mut Outcome) -> Result<Option<Reason>> {
+    fn select(
+        &mut self,
+        call: &Call<'_>,
+        to: ReplyTo,
+        log: &SpaceLog,
+        outcome: &mut Outcome,
+    ) -> Result<Option<Reason>> {
         if outcome.steps >= STEPS_PER_TURN {
             return Ok(Some(Reason::Slice));
         }
@@ -316,7 +384,11 @@ impl Target<'_> {
         }
         let visible = |row: &[u8]| schema.is_visible(user, source, row);
         let committed = log.writer.committed();
-        let reading = Reading { reader: self.origin.client.id(), committed: committed.position(), visible: self.view.map(|_| &visible as _) };
+        let reading = Reading {
+            reader: self.origin.client.id(),
+            committed: committed.position(),
+            visible: self.view.map(|_| &visible as _),
+        };
         let out = &mut outcome.ready.tail;
         let start = out.len();
         out.extend_from_slice(&[0; DATA_HEAD_BYTES]);
@@ -332,7 +404,8 @@ impl Target<'_> {
             pack_position(position.as_bytes(), more.last_mut().unwrap_or(out));
         }
         let bytes = out.len() - start + more.iter().map(Vec::len).sum::<usize>();
-        let head = to.data_head(selected.count, bytes - DATA_HEAD_BYTES, selected.position.is_some());
+        let head =
+            to.data_head(selected.count, bytes - DATA_HEAD_BYTES, selected.position.is_some());
         out[start..][..DATA_HEAD_BYTES].copy_from_slice(&head);
         if !committed.covers(selected.seen) {
             outcome.held.tail.extend(out.drain(start..));

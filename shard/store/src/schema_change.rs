@@ -60,8 +60,12 @@ impl Row {
 
 fn as_request(write: &RowWrite) -> (u64, SpaceRequest<'_>) {
     match write {
-        RowWrite::Replace(space, tuple) => (kind::REPLACE, SpaceRequest { space: *space, tuple, ..Default::default() }),
-        RowWrite::Delete(space, key) => (kind::DELETE, SpaceRequest { space: *space, key, ..Default::default() }),
+        RowWrite::Replace(space, tuple) => {
+            (kind::REPLACE, SpaceRequest { space: *space, tuple, ..Default::default() })
+        }
+        RowWrite::Delete(space, key) => {
+            (kind::DELETE, SpaceRequest { space: *space, key, ..Default::default() })
+        }
     }
 }
 
@@ -69,13 +73,18 @@ impl State {
     /// Stores a row with no effect on the schema.
     pub fn write_row(&mut self, write: &RowWrite) -> Result<()> {
         let (kind, request) = as_request(write);
-        let space = self.places.get_mut(&request.space).and_then(Place::space).expect("system spaces stay on the first core");
+        let space = self
+            .places
+            .get_mut(&request.space)
+            .and_then(Place::space)
+            .expect("system spaces stay on the first core");
         space.write(kind, &request, &mut self.log, &mut self.scratch).map(drop)
     }
 
     /// Logs an event of a space on this core, for which room was reserved.
     fn log_event(&mut self, id: u32, event: Event) {
-        let space = self.places.get_mut(&id).and_then(Place::space).expect("the space was borrowed");
+        let space =
+            self.places.get_mut(&id).and_then(Place::space).expect("the space was borrowed");
         let position = self.log.append(&mut space.stream, &Change::Event(event));
         space.hold_replies_until(position);
     }
@@ -89,7 +98,12 @@ impl State {
 impl Core {
     /// Runs a request for which [`changes_schema`](crate::changes_schema) holds, on the first core,
     /// and returns the tuples to answer with.
-    pub async fn change_schema(self: &Rc<Self>, user: u32, header: &Header, body: &[u8]) -> Result<Vec<Vec<u8>>> {
+    pub async fn change_schema(
+        self: &Rc<Self>,
+        user: u32,
+        header: &Header,
+        body: &[u8],
+    ) -> Result<Vec<Vec<u8>>> {
         let request = SpaceRequest::decode(header.kind, body)?;
         let _exclusive = self.schema_lock.lock().await;
         self.catalog().check_version(header, &self.shared)?;
@@ -106,11 +120,21 @@ impl Core {
         self.run_on_system_space(user, kind, &request).await.map(drop)
     }
 
-    async fn run_on_system_space(self: &Rc<Self>, user: u32, request_kind: u64, request: &SpaceRequest<'_>) -> Result<Vec<Vec<u8>>> {
+    async fn run_on_system_space(
+        self: &Rc<Self>,
+        user: u32,
+        request_kind: u64,
+        request: &SpaceRequest<'_>,
+    ) -> Result<Vec<Vec<u8>>> {
         assert_eq!(self.id(), FIRST, "the schema belongs to the first core");
         let catalog = self.catalog();
-        let def = catalog.schema.space(request.space).ok_or_else(|| no_such_space(request.space))?;
-        catalog.schema.check_space(user, def, if request_kind == kind::SELECT { Right::READ } else { Right::WRITE })?;
+        let def =
+            catalog.schema.space(request.space).ok_or_else(|| no_such_space(request.space))?;
+        catalog.schema.check_space(
+            user,
+            def,
+            if request_kind == kind::SELECT { Right::READ } else { Right::WRITE },
+        )?;
         if view_source(def.id).is_some() {
             refuse!(VIEW_IS_READ_ONLY, "View '{}' is read-only", def.name);
         }
@@ -121,10 +145,16 @@ impl Core {
             return self.select_rows(request);
         }
         let mut dry_run = DryRun(None);
-        let tried = self.state.borrow_mut().space(def.id).write(request_kind, request, &mut dry_run, &mut Vec::new()).map(drop);
+        let tried = self
+            .state
+            .borrow_mut()
+            .space(def.id)
+            .write(request_kind, request, &mut dry_run, &mut Vec::new())
+            .map(drop);
         let Some(row) = dry_run.0 else { return tried.map(|()| Vec::new()) };
         self.apply_row(user, &catalog, &row).await?;
-        let answer = row.new_tuple().or(row.old.as_deref()).filter(|_| request_kind != kind::UPSERT);
+        let answer =
+            row.new_tuple().or(row.old.as_deref()).filter(|_| request_kind != kind::UPSERT);
         Ok(Vec::from_iter(answer.map(Vec::from)))
     }
 
@@ -132,9 +162,13 @@ impl Core {
         let (state, mut tuples) = (&mut *self.state.borrow_mut(), Vec::new());
         let reading = Reading { reader: u64::MAX, committed: 0, visible: None };
         loop {
-            if let Some(selected) = state.space(request.space).select(request, &reading, &mut tuples)? {
+            if let Some(selected) =
+                state.space(request.space).select(request, &reading, &mut tuples)?
+            {
                 let mut rest = &[tuples, selected.more.concat()].concat()[..];
-                let next = || roundhouse_formats::stored::snapshot::take_tuple(&mut rest).ok().map(Vec::from);
+                let next = || {
+                    roundhouse_formats::stored::snapshot::take_tuple(&mut rest).ok().map(Vec::from)
+                };
                 return Ok(std::iter::from_fn(next).collect());
             }
         }
@@ -143,12 +177,19 @@ impl Core {
     /// Brings the rows of `_sequence_data` up to date.
     async fn store_sequence_values(&self, catalog: &Catalog) -> Result<()> {
         for sequence in catalog.sequences.values() {
-            let current @ SequenceState { id, value: Some(value), .. } = sequence.state() else { continue };
+            let current @ SequenceState { id, value: Some(value), .. } = sequence.state() else {
+                continue;
+            };
             let (mut key, mut row) = (Vec::new(), Vec::new());
             key.pack_array(1).pack_uint(id.into());
             row.pack_array(2).pack_uint(id.into()).pack_int(value);
             if self.state.borrow_mut().space(ids::SEQUENCE_DATA).get(0, &key)? != Some(&row) {
-                self.commit(&RowWrite::Replace(ids::SEQUENCE_DATA, row), |_| Ok(()), |state| state.keep_sequence(current)).await?;
+                self.commit(
+                    &RowWrite::Replace(ids::SEQUENCE_DATA, row),
+                    |_| Ok(()),
+                    |state| state.keep_sequence(current),
+                )
+                .await?;
             }
         }
         Ok(())
@@ -156,11 +197,18 @@ impl Core {
 
     /// Once the log has room and `check` passes, logs a row and its `effect` in one batch. Returns
     /// when that is durable.
-    async fn commit(&self, write: &RowWrite, mut check: impl FnMut(&mut State) -> Result<()>, effect: impl FnOnce(&mut State)) -> Result<()> {
+    async fn commit(
+        &self,
+        write: &RowWrite,
+        mut check: impl FnMut(&mut State) -> Result<()>,
+        effect: impl FnOnce(&mut State),
+    ) -> Result<()> {
         let (RowWrite::Replace(_, bytes) | RowWrite::Delete(_, bytes)) = write;
-        self.until(|state| match state.log.reserve(bytes.len() + 4 * WRITE_OVERHEAD_BYTES + EVENT_BYTES_MAX) {
-            Err(error) if error.code() == LOG_BUSY => None,
-            reserved => Some(reserved),
+        self.until(|state| {
+            match state.log.reserve(bytes.len() + 4 * WRITE_OVERHEAD_BYTES + EVENT_BYTES_MAX) {
+                Err(error) if error.code() == LOG_BUSY => None,
+                reserved => Some(reserved),
+            }
         })
         .await?;
         let position = {
@@ -175,10 +223,12 @@ impl Core {
     }
 
     async fn apply_row(self: &Rc<Self>, user: u32, current: &Catalog, row: &Row) -> Result<()> {
-        let (schema, effect) = current.schema.apply(user, row.space, row.old.as_deref(), row.new_tuple())?;
+        let (schema, effect) =
+            current.schema.apply(user, row.space, row.old.as_deref(), row.new_tuple())?;
         let mut next = Catalog::clone(current);
         next.schema = schema;
-        next.version += u32::from(!matches!(effect, Effect::Truncate(_) | Effect::SequenceValue(..)));
+        next.version +=
+            u32::from(!matches!(effect, Effect::Truncate(_) | Effect::SequenceValue(..)));
         match effect {
             Effect::None => self.commit(&row.write, |_| Ok(()), |_| {}).await?,
             Effect::Space(id) => match (current.schema.space(id), next.schema.space(id).cloned()) {
@@ -189,7 +239,13 @@ impl Core {
             Effect::Truncate(id) => self.truncate_space(id, current.home(id), row).await?,
             Effect::Sequence(id) => self.change_sequence(&mut next, id, row).await?,
             Effect::SequenceValue(id, value) => {
-                let set = |state: &mut State| current.sequences.get(&id).into_iter().for_each(|sequence| state.keep_sequence(sequence.set(value)));
+                let set = |state: &mut State| {
+                    current
+                        .sequences
+                        .get(&id)
+                        .into_iter()
+                        .for_each(|sequence| state.keep_sequence(sequence.set(value)))
+                };
                 self.commit(&row.write, |_| Ok(()), set).await?;
             }
         }
@@ -200,20 +256,30 @@ impl Core {
     async fn create_space(&self, next: &mut Catalog, def: Arc<SpaceDef>, row: &Row) -> Result<()> {
         let id = def.id;
         next.place(&def);
-        self.commit(&row.write, |_| Ok(()), |state| {
-            // The rows of `_space` are numbered for ever, so no identity comes twice.
-            let identity = FIRST_IDENTITY + state.space(ids::SPACE).stream.number;
-            let space = Space::new(def, identity, self.shared.limits.clone());
-            let outline = space.outline();
-            state.install(Box::new(space));
-            state.log_event(id, Event::Define(outline));
-        })
+        self.commit(
+            &row.write,
+            |_| Ok(()),
+            |state| {
+                // The rows of `_space` are numbered for ever, so no identity comes twice.
+                let identity = FIRST_IDENTITY + state.space(ids::SPACE).stream.number;
+                let space = Space::new(def, identity, self.shared.limits.clone());
+                let outline = space.outline();
+                state.install(Box::new(space));
+                state.log_event(id, Event::Define(outline));
+            },
+        )
         .await?;
         self.return_space(id, next.home(id)).await;
         Ok(())
     }
 
-    async fn alter_space(&self, next: &Catalog, old: &SpaceDef, def: Arc<SpaceDef>, row: &Row) -> Result<()> {
+    async fn alter_space(
+        &self,
+        next: &Catalog,
+        old: &SpaceDef,
+        def: Arc<SpaceDef>,
+        row: &Row,
+    ) -> Result<()> {
         let (id, home, sequence) = (def.id, next.home(def.id), next.sequence_of(&def));
         if def.core != old.core && self.shared.progress().is_none() {
             tracing::warn!("space '{}' stays on core {home} until the next start", def.name);
@@ -222,7 +288,8 @@ impl Core {
         let check = |state: &mut State| {
             let space = state.space(id);
             if switches_logging && space.count() > 0 {
-                return Err(Code::ALTER_SPACE.because(format!("Space '{}' must be empty to change `temporary`", old.name)));
+                return Err(Code::ALTER_SPACE
+                    .because(format!("Space '{}' must be empty to change `temporary`", old.name)));
             }
             self.slice(|| space.continue_alter())
         };
@@ -267,7 +334,8 @@ impl Core {
     /// A space is dropped only after its indexes, so it is empty.
     async fn drop_space(&self, id: u32, home: usize, row: &Row) -> Result<()> {
         self.borrow_space(id, home).await;
-        let result = self.commit(&row.write, |_| Ok(()), |state| state.log_event(id, Event::Drop)).await;
+        let result =
+            self.commit(&row.write, |_| Ok(()), |state| state.log_event(id, Event::Drop)).await;
         if result.is_err() {
             self.return_space(id, home).await;
             return result;
@@ -279,17 +347,30 @@ impl Core {
 
     async fn change_sequence(&self, next: &mut Catalog, id: u32, row: &Row) -> Result<()> {
         let (def, sequences) = (next.schema.sequence(id).cloned(), &mut next.sequences);
-        self.commit(&row.write, |_| Ok(()), |state| match (def, sequences.get(&id)) {
-            (Some(def), Some(sequence)) => sequence.redefine(def),
-            (Some(def), None) => {
-                // Its versions go on from those of any earlier sequence with this id.
-                let known = state.space(ids::SEQUENCE_DATA).stream.sequences.iter().find(|known| known.id == id).copied();
-                let sequence = Sequence::new(def, known.unwrap_or(SequenceState { id, ..Default::default() }));
-                state.keep_sequence(sequence.set(None));
-                sequences.insert(id, Arc::new(sequence));
-            }
-            (None, _) => drop(sequences.remove(&id)),
-        })
+        self.commit(
+            &row.write,
+            |_| Ok(()),
+            |state| match (def, sequences.get(&id)) {
+                (Some(def), Some(sequence)) => sequence.redefine(def),
+                (Some(def), None) => {
+                    // Its versions go on from those of any earlier sequence with this id.
+                    let known = state
+                        .space(ids::SEQUENCE_DATA)
+                        .stream
+                        .sequences
+                        .iter()
+                        .find(|known| known.id == id)
+                        .copied();
+                    let sequence = Sequence::new(
+                        def,
+                        known.unwrap_or(SequenceState { id, ..Default::default() }),
+                    );
+                    state.keep_sequence(sequence.set(None));
+                    sequences.insert(id, Arc::new(sequence));
+                }
+                (None, _) => drop(sequences.remove(&id)),
+            },
+        )
         .await
     }
 }

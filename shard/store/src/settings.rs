@@ -63,7 +63,11 @@ impl Shared {
     pub fn new(folder: Folder, settings: Settings) -> Arc<Self> {
         let memory = Arc::new(Memory::new(settings.memory_bytes));
         Arc::new(Self {
-            limits: Limits { memory, tuple_bytes_max: settings.tuple_bytes_max, hash_seed: folder.store as u64 },
+            limits: Limits {
+                memory,
+                tuple_bytes_max: settings.tuple_bytes_max,
+                hash_seed: folder.store as u64,
+            },
             settings,
             folder: Arc::new(folder),
             schema_version: AtomicU32::new(0),
@@ -74,7 +78,10 @@ impl Shared {
 
     /// A seat for each core. Call it once.
     pub fn seats(self: &Arc<Self>) -> Vec<Seat> {
-        Address::for_cores(self.settings.cores).into_iter().map(|address| Seat { shared: self.clone(), address }).collect()
+        Address::for_cores(self.settings.cores)
+            .into_iter()
+            .map(|address| Seat { shared: self.clone(), address })
+            .collect()
     }
 
     /// What recovery is doing, or `None` once the store is ready.

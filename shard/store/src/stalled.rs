@@ -64,14 +64,19 @@ impl Stalled {
     pub fn recall(&mut self, space: u32) -> Vec<Requests> {
         let mut recalled = Vec::new();
         for key in self.line.iter().filter(|(_, relayed)| *relayed) {
-            for parcel in self.queues.get_mut(key).into_iter().flat_map(|queue| &mut queue.parcels) {
+            for parcel in self.queues.get_mut(key).into_iter().flat_map(|queue| &mut queue.parcels)
+            {
                 let (all, mut frames) = (std::mem::take(&mut parcel.frames), Vec::new());
                 let mut rest = &all[..];
                 while let Some((frame, _, body)) = first_frame(rest) {
-                    if space_of(body) == Some(space) { &mut frames } else { &mut parcel.frames }.extend_from_slice(frame);
+                    if space_of(body) == Some(space) { &mut frames } else { &mut parcel.frames }
+                        .extend_from_slice(frame);
                     rest = &rest[frame.len()..];
                 }
-                recalled.push(Requests { origin: Origin { relayed: false, ..parcel.origin.clone() }, frames });
+                recalled.push(Requests {
+                    origin: Origin { relayed: false, ..parcel.origin.clone() },
+                    frames,
+                });
             }
         }
         recalled.retain(|parcel| !parcel.frames.is_empty());
@@ -116,7 +121,11 @@ impl Core {
             let mut queue = state.stalled.queues.remove(&key).expect("just seen");
             let was_sliced = queue.reason == Reason::Slice;
             slices += usize::from(was_sliced);
-            let waits = if was_sliced { self.slice(|| self.run_queue(state, &mut queue)) } else { self.run_queue(state, &mut queue) };
+            let waits = if was_sliced {
+                self.slice(|| self.run_queue(state, &mut queue))
+            } else {
+                self.run_queue(state, &mut queue)
+            };
             if was_sliced || waits && matches!(queue.reason, Reason::Slice | Reason::Backlog) {
                 self.wake();
             }
@@ -132,7 +141,8 @@ impl Core {
     /// Returns whether some of the queue still waits.
     fn run_queue(&self, state: &mut State, queue: &mut Queue) -> bool {
         while let Some(parcel) = queue.parcels.front_mut() {
-            if let (_, Some(waiting)) = self.run(state, &parcel.origin, &parcel.frames, false, None) {
+            if let (_, Some(waiting)) = self.run(state, &parcel.origin, &parcel.frames, false, None)
+            {
                 (queue.reason, parcel.frames) = waiting;
                 return true;
             }

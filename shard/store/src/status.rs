@@ -14,11 +14,17 @@ fn map<const N: usize>(pairs: [(&str, Value); N]) -> Value {
 impl Core {
     /// Named values that cover all cores.
     pub async fn status(&self) -> Vec<(&'static str, Value)> {
-        let (cores, spaces): (Vec<_>, Vec<_>) = self.call_all(async |core| core.own_status().await).await.into_iter().unzip();
+        let (cores, spaces): (Vec<_>, Vec<_>) =
+            self.call_all(async |core| core.own_status().await).await.into_iter().unzip();
         let mut spaces = spaces.concat();
         spaces.sort_by_key(|(id, _)| *id);
         let manifest = self.shared.folder.manifest().await;
-        let bytes_of = |wanted| listed_files(&manifest).filter(|(kind, ..)| *kind == wanted).map(|(.., bytes)| bytes).sum::<u64>();
+        let bytes_of = |wanted| {
+            listed_files(&manifest)
+                .filter(|(kind, ..)| *kind == wanted)
+                .map(|(.., bytes)| bytes)
+                .sum::<u64>()
+        };
         let memory = &self.shared.limits.memory;
         vec![
             ("schema_version", self.catalog().version.into()),
@@ -34,7 +40,11 @@ impl Core {
     async fn own_status(&self) -> (Value, Vec<(u32, Value)>) {
         let (core, spaces, position) = {
             let state = &mut *self.state.borrow_mut();
-            let here = state.places.values_mut().filter_map(Place::space).filter(|space| !is_system_space(space.def().id));
+            let here = state
+                .places
+                .values_mut()
+                .filter_map(Place::space)
+                .filter(|space| !is_system_space(space.def().id));
             let spaces = here.map(|space| {
                 let described = map([
                     ("id", space.def().id.into()),

@@ -51,7 +51,8 @@ impl Segment {
         while is_crowded(room, homes_in(size)) {
             size = next_size(size);
         }
-        let mut segment = Self { slots: vec![EMPTY; size], homes: homes_in(size) as u32, len: 0, depth };
+        let mut segment =
+            Self { slots: vec![EMPTY; size], homes: homes_in(size) as u32, len: 0, depth };
         let mut next = 0;
         for entry in entries {
             next = next.max(segment.home(entry));
@@ -131,10 +132,17 @@ impl HashTable {
     /// A table that takes about `expected` entries without growing. Slots are allocated on use.
     pub fn new(expected: usize) -> Self {
         let depth = expected.div_ceil(SLOTS_MAX * 3 / 4).next_power_of_two().ilog2().min(DEPTH_MAX);
-        let segments: Vec<_> = (0..1 << depth).map(|_| Segment::new(depth, 0, std::iter::empty())).collect();
+        let segments: Vec<_> =
+            (0..1 << depth).map(|_| Segment::new(depth, 0, std::iter::empty())).collect();
         let expected_len = (expected >> depth).min(SLOTS_MAX);
         let slot_count = segments.len() * SLOTS_MIN;
-        Self { directory: (0..1 << depth).collect(), depth, segments, slot_count, expected_len: expected_len + expected_len / 16 }
+        Self {
+            directory: (0..1 << depth).collect(),
+            depth,
+            segments,
+            slot_count,
+            expected_len: expected_len + expected_len / 16,
+        }
     }
 
     #[inline]
@@ -180,12 +188,21 @@ impl HashTable {
     }
 
     /// Visits entries from the first that is not `before`, until `visit` returns false.
-    pub fn scan(&self, hash: u64, before: impl Fn(Handle) -> bool, mut visit: impl FnMut(Handle) -> bool) {
+    pub fn scan(
+        &self,
+        hash: u64,
+        before: impl Fn(Handle) -> bool,
+        mut visit: impl FnMut(Handle) -> bool,
+    ) {
         let mut cell = self.cell(hash);
         let mut from = self.segment(hash).probe(self.segment(hash).tag(hash), before);
         while let Some(&id) = self.directory.get(cell) {
             let segment = &self.segments[id as usize];
-            if !segment.slots[from..].iter().filter(|&&slot| slot != EMPTY).all(|&slot| visit(handle_in(slot))) {
+            if !segment.slots[from..]
+                .iter()
+                .filter(|&&slot| slot != EMPTY)
+                .all(|&slot| visit(handle_in(slot)))
+            {
                 return;
             }
             (cell, from) = ((cell + 1).next_multiple_of(1 << (self.depth - segment.depth)), 0);
@@ -194,7 +211,13 @@ impl HashTable {
 
     /// `before` orders entries whose tags tie; `rehash` replaces each handle by its tuple's hash.
     #[inline]
-    pub fn insert(&mut self, hash: u64, handle: Handle, before: impl Fn(Handle) -> bool, rehash: impl Fn(&mut [u64])) {
+    pub fn insert(
+        &mut self,
+        hash: u64,
+        handle: Handle,
+        before: impl Fn(Handle) -> bool,
+        rehash: impl Fn(&mut [u64]),
+    ) {
         while is_crowded(self.segment(hash).len as usize + 1, self.segment(hash).homes as usize) {
             self.grow(hash, &rehash);
         }
@@ -217,7 +240,8 @@ impl HashTable {
         if segment.slots.len() < SLOTS_MAX || depth == DEPTH_MAX {
             let first = if segment.slots.len() == SLOTS_MIN { self.expected_len } else { 0 };
             let room = first.max(entries.len() + entries.len() / 8 + 2);
-            return self.edit(hash, |segment| *segment = Segment::new(depth, room, entries.into_iter()));
+            return self
+                .edit(hash, |segment| *segment = Segment::new(depth, room, entries.into_iter()));
         }
         if depth == self.depth {
             self.directory = self.directory.iter().flat_map(|&id| [id, id]).collect();
@@ -227,7 +251,9 @@ impl HashTable {
         rehash(&mut hashes);
         let middle = hashes.partition_point(|hash| hash << depth >> 63 == 0);
         let [low, high] = [0..middle, middle..hashes.len()].map(|half| {
-            let retagged = half.clone().map(|at| hashes[at] << (depth + 1) >> Handle::BITS << Handle::BITS | handle_in(entries[at]).0);
+            let retagged = half.clone().map(|at| {
+                hashes[at] << (depth + 1) >> Handle::BITS << Handle::BITS | handle_in(entries[at]).0
+            });
             Segment::new(depth + 1, half.len() + half.len() / 8 + 2, retagged)
         });
         self.edit(hash, |segment| *segment = low);
@@ -257,7 +283,11 @@ impl HashTable {
             segment.slots[at] = EMPTY;
             segment.len -= 1;
             if segment.homes > 32 && segment.len < segment.homes / 3 {
-                *segment = Segment::new(segment.depth, segment.len as usize * 5 / 4, segment.entries().into_iter());
+                *segment = Segment::new(
+                    segment.depth,
+                    segment.len as usize * 5 / 4,
+                    segment.entries().into_iter(),
+                );
             }
         });
     }

@@ -42,7 +42,11 @@ pub struct Start<'a> {
 
 /// Calls `visit` with each handle and its tuple, fetched ahead of time, until it returns false.
 #[inline]
-pub fn visit_prefetched<'t>(tuples: &'t Tuples, handles: &[Handle], mut visit: impl FnMut(Handle, &'t [u8]) -> bool) -> bool {
+pub fn visit_prefetched<'t>(
+    tuples: &'t Tuples,
+    handles: &[Handle],
+    mut visit: impl FnMut(Handle, &'t [u8]) -> bool,
+) -> bool {
     handles.iter().take(PREFETCH_DISTANCE).for_each(|&handle| tuples.prefetch(handle));
     handles.iter().enumerate().all(|(at, &handle)| {
         if let Some(&ahead) = handles.get(at + PREFETCH_DISTANCE) {
@@ -76,7 +80,12 @@ impl Index {
 
     /// Says of an entry of the probe's rank whether it comes before the probe.
     #[inline(always)]
-    fn before<'a>(order: &'a Order, tuples: &'a Tuples, probe: &'a Probe<'_>, if_equal: bool) -> impl Fn(Handle) -> bool + 'a {
+    fn before<'a>(
+        order: &'a Order,
+        tuples: &'a Tuples,
+        probe: &'a Probe<'_>,
+        if_equal: bool,
+    ) -> impl Fn(Handle) -> bool + 'a {
         move |handle| match probe.rank_decides {
             true => if_equal,
             false => Self::is_before(order, tuples.get(handle), probe, if_equal),
@@ -92,11 +101,14 @@ impl Index {
     /// The first tuple that matches `probe`.
     #[inline(always)]
     pub fn find(&self, tuples: &Tuples, probe: &Probe<'_>) -> Option<Handle> {
-        let matches = |handle| probe.rank_decides || self.order.compare_values(tuples.get(handle), probe).is_eq();
+        let matches = |handle| {
+            probe.rank_decides || self.order.compare_values(tuples.get(handle), probe).is_eq()
+        };
         match &self.table {
             Table::Hash(table) => table.find(probe.rank, matches),
             Table::Tree(tree) => {
-                let (rank, handle) = tree.seek(probe.rank, Self::before(&self.order, tuples, probe, false))?;
+                let (rank, handle) =
+                    tree.seek(probe.rank, Self::before(&self.order, tuples, probe, false))?;
                 (rank == probe.rank && matches(handle)).then_some(handle)
             }
         }
@@ -109,36 +121,61 @@ impl Index {
             Table::Tree(tree) => tree.warm(ranks, |_, handle| tuples.prefetch(handle)),
             Table::Hash(table) => {
                 ranks.iter().for_each(|&rank| table.prefetch(rank));
-                ranks.iter().filter_map(|&rank| table.find(rank, |_| true)).for_each(|handle| tuples.prefetch(handle));
+                ranks
+                    .iter()
+                    .filter_map(|&rank| table.find(rank, |_| true))
+                    .for_each(|handle| tuples.prefetch(handle));
             }
         }
     }
 
     /// Up to `count` tuples from `start` on. A TREE stops early where the rank leaves `only_rank`.
-    pub fn collect(&self, tuples: &Tuples, start: Start<'_>, only_rank: Option<u64>, count: usize) -> Vec<Handle> {
-        let mut handles = Vec::with_capacity(count.min(if only_rank.is_some() { 16 } else { 1024 }));
+    pub fn collect(
+        &self,
+        tuples: &Tuples,
+        start: Start<'_>,
+        only_rank: Option<u64>,
+        count: usize,
+    ) -> Vec<Handle> {
+        let mut handles =
+            Vec::with_capacity(count.min(if only_rank.is_some() { 16 } else { 1024 }));
         let mut take = |handle| {
             handles.push(handle);
             handles.len() < count
         };
         let rank = start.probe.map_or(if start.reverse { u64::MAX } else { 0 }, |probe| probe.rank);
         let before = |handle| match start.probe {
-            Some(probe) => Self::before(&self.order, tuples, probe, start.inclusive == start.reverse)(handle),
+            Some(probe) => {
+                Self::before(&self.order, tuples, probe, start.inclusive == start.reverse)(handle)
+            }
             None => start.reverse,
         };
         match &self.table {
             Table::Hash(table) => table.scan(rank, before, take),
             Table::Tree(tree) => {
-                tree.scan(rank, before, start.reverse, |(rank, handle)| only_rank.is_none_or(|only| only == rank) && take(handle));
+                tree.scan(rank, before, start.reverse, |(rank, handle)| {
+                    only_rank.is_none_or(|only| only == rank) && take(handle)
+                });
             }
         }
         handles
     }
 
     /// Up to `count` tuples that follow the tuple `after`, which need not be in the index.
-    pub fn collect_after(&self, tuples: &Tuples, after: Option<&[u8]>, reverse: bool, count: usize) -> Vec<Handle> {
+    pub fn collect_after(
+        &self,
+        tuples: &Tuples,
+        after: Option<&[u8]>,
+        reverse: bool,
+        count: usize,
+    ) -> Vec<Handle> {
         let probe = after.map(|tuple| self.order.probe_tuple(tuple));
-        self.collect(tuples, Start { probe: probe.as_ref(), inclusive: false, reverse }, None, count)
+        self.collect(
+            tuples,
+            Start { probe: probe.as_ref(), inclusive: false, reverse },
+            None,
+            count,
+        )
     }
 
     /// Whether a tuple other than `own` has the key of `tuple`, where that is not allowed.
@@ -148,7 +185,8 @@ impl Index {
             return false;
         }
         let key = self.order.probe_own_key(tuple);
-        let unchanged = own.is_some_and(|own| self.order.compare_values(tuples.get(own), &key).is_eq());
+        let unchanged =
+            own.is_some_and(|own| self.order.compare_values(tuples.get(own), &key).is_eq());
         !unchanged && !key.has_null() && self.find(tuples, &key).is_some()
     }
 
@@ -159,8 +197,11 @@ impl Index {
         match &mut self.table {
             Table::Tree(tree) => tree.insert((probe.rank, handle), before),
             Table::Hash(table) => table.insert(probe.rank, handle, before, |words| {
-                let (handles, mut words) = (words.iter().map(|&word| Handle(word)).collect::<Vec<_>>(), words.iter_mut());
-                visit_prefetched(tuples, &handles, |_, tuple| words.next().map(|word| *word = order.probe_tuple(tuple).rank).is_some());
+                let (handles, mut words) =
+                    (words.iter().map(|&word| Handle(word)).collect::<Vec<_>>(), words.iter_mut());
+                visit_prefetched(tuples, &handles, |_, tuple| {
+                    words.next().map(|word| *word = order.probe_tuple(tuple).rank).is_some()
+                });
             }),
         }
     }
@@ -169,7 +210,11 @@ impl Index {
     pub fn repoint(&mut self, tuples: &Tuples, probe: &Probe<'_>, old: Handle, new: Handle) {
         match &mut self.table {
             _ if old == new => {}
-            Table::Tree(tree) => tree.repoint((probe.rank, old), Self::before(&self.order, tuples, probe, false), new),
+            Table::Tree(tree) => tree.repoint(
+                (probe.rank, old),
+                Self::before(&self.order, tuples, probe, false),
+                new,
+            ),
             Table::Hash(table) => table.repoint(probe.rank, old, new),
         }
     }
@@ -177,14 +222,22 @@ impl Index {
     #[inline]
     pub fn remove(&mut self, tuples: &Tuples, probe: &Probe<'_>, handle: Handle) {
         match &mut self.table {
-            Table::Tree(tree) => tree.remove((probe.rank, handle), Self::before(&self.order, tuples, probe, false)),
+            Table::Tree(tree) => {
+                tree.remove((probe.rank, handle), Self::before(&self.order, tuples, probe, false))
+            }
             Table::Hash(table) => table.remove(probe.rank, handle),
         }
     }
 
     /// Takes out `old`, whose tuple must still be stored, and puts in `new`. Reports each key that
     /// this touches.
-    pub fn exchange(&mut self, tuples: &Tuples, old: Option<Handle>, new: Option<(Handle, &[u8])>, mut touched: impl FnMut(&Order, &Probe<'_>)) {
+    pub fn exchange(
+        &mut self,
+        tuples: &Tuples,
+        old: Option<Handle>,
+        new: Option<(Handle, &[u8])>,
+        mut touched: impl FnMut(&Order, &Probe<'_>),
+    ) {
         let new = new.map(|(handle, tuple)| (handle, self.order.probe_tuple(tuple)));
         if let Some((_, probe)) = &new {
             touched(&self.order, probe);

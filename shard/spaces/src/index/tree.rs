@@ -25,7 +25,8 @@ struct Entries {
 }
 
 impl Entries {
-    const EMPTY: Self = Self { ranks: [u64::MAX; CAPACITY], len: 0, high: [0; CAPACITY], low: [0; CAPACITY] };
+    const EMPTY: Self =
+        Self { ranks: [u64::MAX; CAPACITY], len: 0, high: [0; CAPACITY], low: [0; CAPACITY] };
 
     #[inline(always)]
     fn len(&self) -> usize {
@@ -48,7 +49,8 @@ impl Entries {
 
     #[inline(always)]
     fn set(&mut self, at: usize, (rank, handle): Entry) {
-        (self.ranks[at], self.high[at], self.low[at]) = (rank, (handle.0 >> 32) as u8, handle.0 as u32);
+        (self.ranks[at], self.high[at], self.low[at]) =
+            (rank, (handle.0 >> 32) as u8, handle.0 as u32);
     }
 
     /// Moves the entries from `from` on so that they start at `to`.
@@ -96,7 +98,8 @@ impl Entries {
         let mut high = rank.checked_add(1).map_or(self.len(), |next| self.count_below(next));
         while low < high {
             let middle = (low + high) / 2;
-            (low, high) = if before(self.handle(middle)) { (middle + 1, high) } else { (low, middle) };
+            (low, high) =
+                if before(self.handle(middle)) { (middle + 1, high) } else { (low, middle) };
         }
         low
     }
@@ -161,7 +164,9 @@ impl Inner {
 
     /// Moves entries between child `left` and the next, until `left` has `len` of them.
     fn balance(&mut self, left: usize, len: usize) {
-        let [first, second] = &mut self.children[left..left + 2] else { unreachable!("two children") };
+        let [first, second] = &mut self.children[left..left + 2] else {
+            unreachable!("two children")
+        };
         let had = first.entries().len();
         if len < had {
             first.transfer(len, had - len, second, 0);
@@ -173,8 +178,11 @@ impl Inner {
 
     /// Makes room in a full child, and returns the bytes that this allocated.
     fn relieve(&mut self, child: usize, appending: bool) -> usize {
-        let neighbours = [child.wrapping_sub(1), child + 1].into_iter().filter(|&at| at < self.children.len());
-        if let Some(roomy) = neighbours.into_iter().find(|&at| self.len_of(at) + ROOM_TO_SHARE <= CAPACITY) {
+        let neighbours =
+            [child.wrapping_sub(1), child + 1].into_iter().filter(|&at| at < self.children.len());
+        if let Some(roomy) =
+            neighbours.into_iter().find(|&at| self.len_of(at) + ROOM_TO_SHARE <= CAPACITY)
+        {
             self.balance(child.min(roomy), (CAPACITY + self.len_of(roomy)) / 2);
             return 0;
         }
@@ -223,7 +231,11 @@ pub struct Tree {
 
 impl Default for Tree {
     fn default() -> Self {
-        Self { root: Node::Leaf(Box::new(Entries::EMPTY)), bytes: size_of::<Entries>(), debris: Vec::new() }
+        Self {
+            root: Node::Leaf(Box::new(Entries::EMPTY)),
+            bytes: size_of::<Entries>(),
+            debris: Vec::new(),
+        }
     }
 }
 
@@ -249,12 +261,19 @@ impl Tree {
     /// Walks towards each of `ranks` a level at a time, so that their cache misses overlap, and
     /// reports the first entry that has it.
     #[inline]
-    pub fn warm<const N: usize>(&self, ranks: &ArrayVec<u64, N>, mut found: impl FnMut(usize, Handle)) {
+    pub fn warm<const N: usize>(
+        &self,
+        ranks: &ArrayVec<u64, N>,
+        mut found: impl FnMut(usize, Handle),
+    ) {
         let mut nodes: ArrayVec<&Node, N> = ranks.iter().map(|_| &self.root).collect();
         while let Some(Node::Inner(_)) = nodes.first() {
             for (node, &rank) in nodes.iter_mut().zip(ranks) {
-                let Node::Inner(inner) = node else { unreachable!("all leaves are at the same depth") };
-                *node = &inner.children[inner.lasts.count_below(rank).min(inner.children.len() - 1)];
+                let Node::Inner(inner) = node else {
+                    unreachable!("all leaves are at the same depth")
+                };
+                *node =
+                    &inner.children[inner.lasts.count_below(rank).min(inner.children.len() - 1)];
                 node.entries().prefetch_ranks();
                 if let Node::Leaf(leaf) = node {
                     [&leaf.low[0], &leaf.low[16], &leaf.low[32]].into_iter().for_each(prefetch);
@@ -270,15 +289,28 @@ impl Tree {
     }
 
     /// Visits the entries from the place on, or back from it, until `visit` returns false.
-    pub fn scan(&self, rank: u64, before: impl Fn(Handle) -> bool, reverse: bool, mut visit: impl FnMut(Entry) -> bool) {
-        fn under(node: &Node, place: Option<&dyn Fn(&Entries) -> usize>, reverse: bool, visit: &mut impl FnMut(Entry) -> bool) -> bool {
+    pub fn scan(
+        &self,
+        rank: u64,
+        before: impl Fn(Handle) -> bool,
+        reverse: bool,
+        mut visit: impl FnMut(Entry) -> bool,
+    ) {
+        fn under(
+            node: &Node,
+            place: Option<&dyn Fn(&Entries) -> usize>,
+            reverse: bool,
+            visit: &mut impl FnMut(Entry) -> bool,
+        ) -> bool {
             let len = node.entries().len();
             let at = place.map_or(if reverse { len } else { 0 }, |place| place(node.entries()));
             let Node::Inner(inner) = node else {
                 let visit_at = |at| visit(node.entries().get(at));
                 return if reverse { (0..at).rev().all(visit_at) } else { (at..len).all(visit_at) };
             };
-            let descend = |child| under(&inner.children[child], place.filter(|_| child == at), reverse, visit);
+            let descend = |child| {
+                under(&inner.children[child], place.filter(|_| child == at), reverse, visit)
+            };
             if reverse { (0..len.min(at + 1)).rev().all(descend) } else { (at..len).all(descend) }
         }
         under(&self.root, Some(&|entries| entries.search(rank, &before)), reverse, &mut visit);
@@ -336,7 +368,9 @@ impl Tree {
         fn under(node: &mut Node, entry: Entry, before: &impl Fn(Handle) -> bool) -> usize {
             let at = node.entries().search(entry.0, before);
             match node {
-                Node::Inner(inner) => under(&mut inner.children[at], entry, before) + inner.mend(at),
+                Node::Inner(inner) => {
+                    under(&mut inner.children[at], entry, before) + inner.mend(at)
+                }
                 Node::Leaf(leaf) => {
                     assert_eq!(leaf.get(at), entry, "the entry is in the tree");
                     leaf.shift(at + 1, at);
@@ -395,10 +429,16 @@ impl TreeBuilder {
         loop {
             bytes += level.iter().map(Node::bytes).sum::<usize>();
             if level.len() <= 1 {
-                return level.pop().map_or_else(Tree::default, |root| Tree { root, bytes, debris: Vec::new() });
+                return level.pop().map_or_else(Tree::default, |root| Tree {
+                    root,
+                    bytes,
+                    debris: Vec::new(),
+                });
             }
             let (parents, mut children) = (level.len().div_ceil(CAPACITY - 1), level.into_iter());
-            level = (0..parents).map(|_| Node::parent_of(children.by_ref().take(CAPACITY - 1))).collect();
+            level = (0..parents)
+                .map(|_| Node::parent_of(children.by_ref().take(CAPACITY - 1)))
+                .collect();
         }
     }
 }

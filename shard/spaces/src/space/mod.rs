@@ -16,8 +16,8 @@ use roundhouse_formats::{Result, refuse};
 
 use self::alter::Alteration;
 pub use self::restore::Loader;
-pub use self::select::{Reading, Selected};
 use self::select::Progress;
+pub use self::select::{Reading, Selected};
 pub use self::write::{Journal, Write};
 use crate::format::Format;
 use crate::index::{Index, WARM_MAX};
@@ -116,7 +116,10 @@ impl Space {
     }
 
     pub fn outline(&self) -> Outline {
-        Outline { id: self.def.id, primary: self.def.indexes.first().map(|index| (index.kind, index.parts.clone())) }
+        Outline {
+            id: self.def.id,
+            primary: self.def.indexes.first().map(|index| (index.kind, index.parts.clone())),
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -158,18 +161,24 @@ impl Space {
     fn index(&self, id: u32) -> Result<&Index> {
         match self.indexes.iter().find(|index| index.def.id == id) {
             Some(index) => Ok(index),
-            None => refuse!(NO_SUCH_INDEX_ID, "No index #{id} is defined in space '{}'", self.def.name),
+            None => {
+                refuse!(NO_SUCH_INDEX_ID, "No index #{id} is defined in space '{}'", self.def.name)
+            }
         }
     }
 
     /// Overlaps the cache misses of lookups that are about to be made in an index.
     #[inline]
     pub fn warm<'a>(&self, index: u32, lookups: impl Iterator<Item = Lookup<'a>>) {
-        let Some(index) = self.indexes.iter().find(|candidate| candidate.def.id == index) else { return };
+        let Some(index) = self.indexes.iter().find(|candidate| candidate.def.id == index) else {
+            return;
+        };
         let mut ranks = ArrayVec::new();
         for lookup in lookups.take(WARM_MAX) {
             match lookup {
-                Lookup::Key(key) => ranks.extend(index.order.probe_key(key, true).ok().map(|probe| probe.rank)),
+                Lookup::Key(key) => {
+                    ranks.extend(index.order.probe_key(key, true).ok().map(|probe| probe.rank))
+                }
                 Lookup::Tuple(tuple) => ranks.push(index.order.probe_own_key(tuple).rank),
             }
         }
@@ -186,7 +195,13 @@ impl Space {
     }
 
     #[inline]
-    fn exchange(&mut self, key: &Probe<'_>, old: Option<Handle>, new: Option<(Handle, &[u8])>, position: u64) {
+    fn exchange(
+        &mut self,
+        key: &Probe<'_>,
+        old: Option<Handle>,
+        new: Option<(Handle, &[u8])>,
+        position: u64,
+    ) {
         let Self { tuples, indexes, pending, .. } = self;
         for open in &mut self.views {
             open.view.note_change(tuples, old, new.map(|(handle, _)| handle));
@@ -196,7 +211,8 @@ impl Space {
                 pending.touch(position, index, probe.rank, order.fingerprint(probe));
             }
         };
-        let (primary, secondaries) = indexes.split_first_mut().expect("only a space with an index has tuples");
+        let (primary, secondaries) =
+            indexes.split_first_mut().expect("only a space with an index has tuples");
         touch(0, &primary.order, key);
         match (old, new) {
             (Some(old), Some((new, _))) => primary.repoint(tuples, key, old, new),
@@ -222,7 +238,8 @@ impl Space {
     #[inline]
     fn recharge(&mut self) {
         let building = self.alteration.iter().flat_map(|alteration| &alteration.built);
-        let bytes = self.tuples.allocated_bytes() + self.indexes.iter().chain(building).map(Index::bytes).sum::<usize>();
+        let bytes = self.tuples.allocated_bytes()
+            + self.indexes.iter().chain(building).map(Index::bytes).sum::<usize>();
         if bytes != self.charged_bytes {
             self.limits.memory.recharge(std::mem::replace(&mut self.charged_bytes, bytes), bytes);
         }
@@ -230,8 +247,12 @@ impl Space {
 
     /// Empties the space, and closes its views.
     pub fn truncate(&mut self) -> Garbage {
-        let empty = (0..self.def.indexes.len()).map(|at| self.new_index(&self.def, at, 0)).collect();
-        let garbage = Garbage { tuples: std::mem::take(&mut self.tuples), indexes: std::mem::replace(&mut self.indexes, empty) };
+        let empty =
+            (0..self.def.indexes.len()).map(|at| self.new_index(&self.def, at, 0)).collect();
+        let garbage = Garbage {
+            tuples: std::mem::take(&mut self.tuples),
+            indexes: std::mem::replace(&mut self.indexes, empty),
+        };
         self.views.clear();
         self.recharge();
         garbage
@@ -250,13 +271,22 @@ impl Space {
         for old in handles {
             self.tuples.get(old).clone_into(&mut tuple);
             let new = self.tuples.insert(&tuple);
-            self.exchange(&self.indexes[0].order.probe_tuple(&tuple), Some(old), Some((new, &tuple)), 0);
+            self.exchange(
+                &self.indexes[0].order.probe_tuple(&tuple),
+                Some(old),
+                Some((new, &tuple)),
+                0,
+            );
         }
     }
 
     /// Freezes the tuples as they are now, to be read with [`read_frozen`](Self::read_frozen).
     pub fn freeze(&mut self, id: ViewId) {
-        self.views.extend(self.indexes.first().map(|primary| OpenView { id, view: View::unordered(primary), progress: Progress::default() }));
+        self.views.extend(self.indexes.first().map(|primary| OpenView {
+            id,
+            view: View::unordered(primary),
+            progress: Progress::default(),
+        }));
     }
 
     /// The next frozen tuples, possibly none yet; or `None` if a schema change has closed the view.
@@ -266,7 +296,8 @@ impl Space {
             return Some(piece);
         }
         let mut piece = Piece { bytes: Vec::with_capacity(Piece::BYTES), count: 0, in_order: true };
-        let steps = (Piece::BYTES * self.tuples.count() / self.tuples.payload_bytes().max(1)).clamp(1, 1536);
+        let steps = (Piece::BYTES * self.tuples.count() / self.tuples.payload_bytes().max(1))
+            .clamp(1, 1536);
         let over = view.advance(&self.indexes[0], &self.tuples, steps, |tuple| {
             piece.push(tuple);
             !piece.is_full()

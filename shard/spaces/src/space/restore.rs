@@ -14,12 +14,26 @@ use crate::index::{Index, TreeBuilder, visit_prefetched};
 use crate::tuples::Handle;
 
 fn outlined(outline: &Outline) -> Result<Arc<SpaceDef>> {
-    let primary = outline.primary.clone().map(|(kind, parts)| IndexDef { id: 0, name: "primary".into(), kind, unique: true, parts });
-    let usable = |index: &IndexDef| !index.parts.is_empty() && index.parts.iter().all(|part| part.kind.is_indexable() && !part.nullable);
+    let primary = outline.primary.clone().map(|(kind, parts)| IndexDef {
+        id: 0,
+        name: "primary".into(),
+        kind,
+        unique: true,
+        parts,
+    });
+    let usable = |index: &IndexDef| {
+        !index.parts.is_empty()
+            && index.parts.iter().all(|part| part.kind.is_indexable() && !part.nullable)
+    };
     if !primary.iter().all(usable) {
         refuse!(MODIFY_INDEX, "The primary key of space {} is not valid", outline.id);
     }
-    Ok(Arc::new(SpaceDef { id: outline.id, name: outline.id.to_string(), indexes: Vec::from_iter(primary), ..SpaceDef::default() }))
+    Ok(Arc::new(SpaceDef {
+        id: outline.id,
+        name: outline.id.to_string(),
+        indexes: Vec::from_iter(primary),
+        ..SpaceDef::default()
+    }))
 }
 
 /// Fills a space from a snapshot.
@@ -34,7 +48,8 @@ impl Loader {
     /// Trusts `tuples` only as far as sizing a table, and only within reason.
     pub fn new(outline: &Outline, identity: u64, tuples: usize, limits: Limits) -> Result<Self> {
         let mut space = Space::new(outlined(outline)?, identity, limits);
-        space.indexes = (0..space.indexes.len()).map(|at| space.new_index(&space.def, at, tuples)).collect();
+        space.indexes =
+            (0..space.indexes.len()).map(|at| space.new_index(&space.def, at, tuples)).collect();
         Ok(Self { space, tree: TreeBuilder::default(), late: Vec::new() })
     }
 
@@ -46,10 +61,16 @@ impl Loader {
         let kind = space.index(0)?.def.kind;
         let (handle, primary) = (space.tuples.insert(tuple), &mut space.indexes[0]);
         let key = primary.order.probe_tuple(tuple);
-        let follows = |(rank, last)| rank < key.rank || primary.order.compare(space.tuples.get(last), &key).is_lt();
+        let follows = |(rank, last)| {
+            rank < key.rank || primary.order.compare(space.tuples.get(last), &key).is_lt()
+        };
         match kind {
-            IndexKind::Hash if primary.find(&space.tuples, &key).is_none() => primary.insert(&space.tuples, &key, handle),
-            IndexKind::Tree if in_order && self.tree.last().is_none_or(follows) => self.tree.push((key.rank, handle)),
+            IndexKind::Hash if primary.find(&space.tuples, &key).is_none() => {
+                primary.insert(&space.tuples, &key, handle)
+            }
+            IndexKind::Tree if in_order && self.tree.last().is_none_or(follows) => {
+                self.tree.push((key.rank, handle))
+            }
             _ => self.late.push(handle),
         }
         Ok(())
@@ -91,7 +112,14 @@ impl Space {
                 let whole = Reader::new(key).array()? as usize == primary.order.own_parts();
                 let key = primary.order.probe_key(key, false)?;
                 let old = whole.then(|| primary.find(&self.tuples, &key)).flatten();
-                self.apply(&key, Some(old.ok_or_else(|| Code::TUPLE_NOT_FOUND.because("A deleted tuple was never stored"))?), None, 0);
+                self.apply(
+                    &key,
+                    Some(old.ok_or_else(|| {
+                        Code::TUPLE_NOT_FOUND.because("A deleted tuple was never stored")
+                    })?),
+                    None,
+                    0,
+                );
             }
             Change::Event(Event::Define(outline)) => {
                 self.begin_alter(outlined(outline)?);
@@ -109,8 +137,13 @@ impl Space {
     pub fn complete(&mut self, def: Arc<SpaceDef>) -> Result<()> {
         let mut built = self.missing_indexes(&def);
         if !built.is_empty() {
-            let all = self.indexes.first().map(|primary| primary.collect_after(&self.tuples, None, false, usize::MAX));
-            built.iter_mut().try_for_each(|index| self.fill(&def, index, all.as_deref().unwrap_or_default()))?;
+            let all = self
+                .indexes
+                .first()
+                .map(|primary| primary.collect_after(&self.tuples, None, false, usize::MAX));
+            built
+                .iter_mut()
+                .try_for_each(|index| self.fill(&def, index, all.as_deref().unwrap_or_default()))?;
         }
         drop(self.redefine(def, built));
         Ok(())

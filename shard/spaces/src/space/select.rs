@@ -72,43 +72,68 @@ impl<'a> Range<'a> {
             refuse!(KEY_PART_COUNT, "The key has {given} parts, but the index has {wanted}");
         }
         if hashed && given < wanted && !(given == 0 && matches!(request.iterator, ALL | GT)) {
-            refuse!(PARTIAL_KEY, "A HASH index needs all {wanted} key parts, but {given} were given");
+            refuse!(
+                PARTIAL_KEY,
+                "A HASH index needs all {wanted} key parts, but {given} were given"
+            );
         }
         let mut key = index.order.probe_key(request.key, true)?;
         match request.iterator {
             EQ | GT => {}
             ALL if hashed => key = index.order.probe_key(&[0x90], true)?,
             REQ | ALL | LT | LE | GE if !hashed => {}
-            other => refuse!(UNSUPPORTED_INDEX_FEATURE, "Index '{}' does not support iterator {other}", index.def.name),
+            other => refuse!(
+                UNSUPPORTED_INDEX_FEATURE,
+                "Index '{}' does not support iterator {other}",
+                index.def.name
+            ),
         }
-        let (equal, inclusive) = (given > 0 && matches!(request.iterator, EQ | REQ), !matches!(request.iterator, LT | GT));
+        let (equal, inclusive) = (
+            given > 0 && matches!(request.iterator, EQ | REQ),
+            !matches!(request.iterator, LT | GT),
+        );
         Ok(Self { key, equal, inclusive, reverse: matches!(request.iterator, REQ | LT | LE) })
     }
 
     fn start(&self) -> Start<'_> {
-        Start { probe: Some(&self.key).filter(|key| key.parts() > 0), inclusive: self.inclusive, reverse: self.reverse }
+        Start {
+            probe: Some(&self.key).filter(|key| key.parts() > 0),
+            inclusive: self.inclusive,
+            reverse: self.reverse,
+        }
     }
 
     /// Checks that a page can start after `after`.
     fn admits(&self, index: &Index, after: &Probe<'_>) -> bool {
         let standing = index.order.compare_probes(after, &self.key);
         let standing = if self.reverse { standing.reverse() } else { standing };
-        self.key.parts() == 0 || if standing.is_eq() { self.inclusive } else { standing.is_gt() && !self.equal }
+        self.key.parts() == 0
+            || if standing.is_eq() { self.inclusive } else { standing.is_gt() && !self.equal }
     }
 }
 
 impl Progress {
     /// Takes the next tuple of the walk, and returns whether this slice goes on.
     #[inline]
-    fn take(&mut self, tuple: &[u8], wanted: &Wanted<'_>, out: &mut Vec<u8>, slice_end: usize) -> bool {
-        if wanted.must_equal.is_some_and(|key| wanted.index.order.compare_values(tuple, key).is_ne()) {
+    fn take(
+        &mut self,
+        tuple: &[u8],
+        wanted: &Wanted<'_>,
+        out: &mut Vec<u8>,
+        slice_end: usize,
+    ) -> bool {
+        if wanted
+            .must_equal
+            .is_some_and(|key| wanted.index.order.compare_values(tuple, key).is_ne())
+        {
             self.finished = true;
         } else if wanted.visible.is_some_and(|visible| !visible(tuple)) {
         } else if self.to_skip > 0 {
             self.to_skip -= 1;
         } else {
             out.extend_from_slice(tuple);
-            (self.count, self.bytes, self.last_len) = (self.count + 1, self.bytes + tuple.len(), tuple.len());
+            (self.count, self.bytes, self.last_len) =
+                (self.count + 1, self.bytes + tuple.len(), tuple.len());
             self.finished = self.count == wanted.limit;
         }
         !self.finished && self.bytes < slice_end
@@ -126,12 +151,19 @@ impl Space {
     /// Appends the tuples that `request` selects to `out`. `None` means that it has used up a
     /// slice and appended nothing: the caller repeats the request later.
     #[inline]
-    pub fn select(&mut self, request: &SpaceRequest<'_>, reading: &Reading<'_>, out: &mut Vec<u8>) -> Result<Option<Selected>> {
+    pub fn select(
+        &mut self,
+        request: &SpaceRequest<'_>,
+        reading: &Reading<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<Option<Selected>> {
         let index = self.index(request.index)?;
         let range = Range::new(index, request)?;
         let one_key = range.equal && range.key.parts() == index.order.own_parts();
         let plain = request.offset == 0 && request.limit > 0 && reading.visible.is_none();
-        let paged = request.fetch_position || !request.after_position.is_empty() || !request.after_tuple.is_empty();
+        let paged = request.fetch_position
+            || !request.after_position.is_empty()
+            || !request.after_tuple.is_empty();
         if !(one_key && plain && !paged && index.order.all_parts() == index.order.own_parts()) {
             return self.select_range(request, range, reading, out);
         }
@@ -149,16 +181,28 @@ impl Space {
     }
 
     #[inline(never)]
-    fn select_range(&mut self, request: &SpaceRequest<'_>, range: Range<'_>, reading: &Reading<'_>, out: &mut Vec<u8>) -> Result<Option<Selected>> {
+    fn select_range(
+        &mut self,
+        request: &SpaceRequest<'_>,
+        range: Range<'_>,
+        reading: &Reading<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<Option<Selected>> {
         self.pending.forget_through(reading.committed);
-        let index = self.indexes.iter().find(|index| index.def.id == request.index).expect("the range was made for it");
+        let index = self
+            .indexes
+            .iter()
+            .find(|index| index.def.id == request.index)
+            .expect("the range was made for it");
         let must_equal = Some(&range.key).filter(|_| range.equal);
         let wanted = Wanted { index, must_equal, visible: reading.visible, limit: request.limit };
 
         if let Some(at) = self.views.iter().position(|open| open.id == reading.reader) {
             let OpenView { view, progress, .. } = &mut self.views[at];
             let (mut piece, slice_end) = (Vec::new(), progress.bytes + BYTES_PER_SLICE);
-            let over = view.advance(index, &self.tuples, STEPS_PER_SLICE, |tuple| progress.take(tuple, &wanted, &mut piece, slice_end));
+            let over = view.advance(index, &self.tuples, STEPS_PER_SLICE, |tuple| {
+                progress.take(tuple, &wanted, &mut piece, slice_end)
+            });
             progress.pieces.extend(Some(piece).filter(|piece| !piece.is_empty()));
             if !(over || progress.finished || progress.bytes > REPLY_BYTES_MAX) {
                 return Ok(None);
@@ -167,18 +211,41 @@ impl Space {
             if progress.bytes > REPLY_BYTES_MAX {
                 refuse!(ILLEGAL_PARAMS, "The reply would be over 4 GiB; select with a limit");
             }
-            let position = position(index, request, &progress, progress.pieces.last().map_or(&[], |piece| piece));
-            return Ok(Some(Selected { count: progress.count, seen: self.pending.last(), steps: STEPS_PER_SLICE, more: progress.pieces, position }));
+            let position = position(
+                index,
+                request,
+                &progress,
+                progress.pieces.last().map_or(&[], |piece| piece),
+            );
+            return Ok(Some(Selected {
+                count: progress.count,
+                seen: self.pending.last(),
+                steps: STEPS_PER_SLICE,
+                more: progress.pieces,
+                position,
+            }));
         }
 
         let mut decoded = Vec::new();
         let after = self.page_start(index, request, &range, &mut decoded)?;
-        let start = after.as_ref().map_or(range.start(), |after| Start { probe: Some(after), inclusive: false, ..range.start() });
+        let start = after.as_ref().map_or(range.start(), |after| Start {
+            probe: Some(after),
+            inclusive: false,
+            ..range.start()
+        });
         let needed = request.offset as usize + request.limit as usize;
-        let steps = if reading.visible.is_some() { STEPS_PER_SLICE } else { needed.clamp(1, STEPS_PER_SLICE) };
+        let steps = if reading.visible.is_some() {
+            STEPS_PER_SLICE
+        } else {
+            needed.clamp(1, STEPS_PER_SLICE)
+        };
         let steps = if range.equal && index.def.kind == IndexKind::Hash { 1 } else { steps };
         let handles = index.collect(&self.tuples, start, must_equal.map(|key| key.rank), steps);
-        let mut progress = Progress { to_skip: request.offset, finished: request.limit == 0, ..Progress::default() };
+        let mut progress = Progress {
+            to_skip: request.offset,
+            finished: request.limit == 0,
+            ..Progress::default()
+        };
         let (first_byte, mut last) = (out.len(), None);
         let walked_all = !progress.finished
             && visit_prefetched(&self.tuples, &handles, |_, tuple| {
@@ -186,7 +253,9 @@ impl Space {
                 progress.take(tuple, &wanted, out, BYTES_PER_SLICE)
             });
         if !(progress.finished || walked_all && handles.len() < steps) {
-            progress.pieces.extend(Some(out.split_off(first_byte)).filter(|piece| !piece.is_empty()));
+            progress
+                .pieces
+                .extend(Some(out.split_off(first_byte)).filter(|piece| !piece.is_empty()));
             let view = View::ordered(index, range.reverse, last.map(<[u8]>::to_vec));
             self.views.push(OpenView { id: reading.reader, view, progress });
             return Ok(None);
@@ -199,16 +268,29 @@ impl Space {
         } else {
             let (near_end, far_end) = if range.reverse { (u64::MAX, 0) } else { (0, u64::MAX) };
             let from = start.probe.map_or(near_end, |probe| probe.rank);
-            let stop = last.filter(|_| progress.finished).map(|tuple| index.order.probe_tuple(tuple).rank);
+            let stop =
+                last.filter(|_| progress.finished).map(|tuple| index.order.probe_tuple(tuple).rank);
             let to = must_equal.map(|key| key.rank).or(stop).unwrap_or(far_end);
             self.pending.of_range(request.index, from.min(to)..=from.max(to))
         };
         let position = position(index, request, &progress, out);
-        Ok(Some(Selected { count: progress.count, seen, steps: handles.len(), more: Vec::new(), position }))
+        Ok(Some(Selected {
+            count: progress.count,
+            seen,
+            steps: handles.len(),
+            more: Vec::new(),
+            position,
+        }))
     }
 
     /// The place after which the request wants its page to start.
-    fn page_start<'a>(&self, index: &Index, request: &SpaceRequest<'a>, range: &Range<'_>, key: &'a mut Vec<u8>) -> Result<Option<Probe<'a>>> {
+    fn page_start<'a>(
+        &self,
+        index: &Index,
+        request: &SpaceRequest<'a>,
+        range: &Range<'_>,
+        key: &'a mut Vec<u8>,
+    ) -> Result<Option<Probe<'a>>> {
         let invalid = || Code::ITERATOR_POSITION.because("Iterator position is invalid");
         if !request.after_tuple.is_empty() {
             index.order.pack_key(request.after_tuple, key);
@@ -217,25 +299,40 @@ impl Space {
         } else {
             BASE64.decode_vec(request.after_position, key).map_err(|_| invalid())?;
         }
-        let whole = Reader::new(key).array().is_ok_and(|parts| parts as usize == index.order.all_parts());
-        let after = index.order.probe_key(key, true).ok().filter(|after| whole && range.admits(index, after));
+        let whole =
+            Reader::new(key).array().is_ok_and(|parts| parts as usize == index.order.all_parts());
+        let after = index
+            .order
+            .probe_key(key, true)
+            .ok()
+            .filter(|after| whole && range.admits(index, after));
         after.map(Some).ok_or_else(invalid)
     }
 
     /// Every tuple in primary key order, committed or not. For small spaces: it takes no slices.
     pub fn all(&self) -> impl Iterator<Item = &[u8]> {
-        let handles = self.indexes.first().map(|primary| primary.collect_after(&self.tuples, None, false, usize::MAX));
+        let handles = self
+            .indexes
+            .first()
+            .map(|primary| primary.collect_after(&self.tuples, None, false, usize::MAX));
         handles.into_iter().flatten().map(|handle| self.tuples.get(handle))
     }
 
     /// Closes the views whose index is gone. A long select then starts over.
     pub(super) fn close_orphaned_views(&mut self) {
-        self.views.retain(|open| self.indexes.iter().any(|index| Arc::ptr_eq(&index.order, &open.view.order)));
+        self.views.retain(|open| {
+            self.indexes.iter().any(|index| Arc::ptr_eq(&index.order, &open.view.order))
+        });
     }
 }
 
 /// The position of the last tuple taken, with which `output` ends.
-fn position(index: &Index, request: &SpaceRequest<'_>, progress: &Progress, output: &[u8]) -> Option<String> {
+fn position(
+    index: &Index,
+    request: &SpaceRequest<'_>,
+    progress: &Progress,
+    output: &[u8],
+) -> Option<String> {
     (request.fetch_position && progress.count > 0).then(|| {
         let mut key = Vec::new();
         index.order.pack_key(&output[output.len() - progress.last_len..], &mut key);

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
+use roundhouse_formats::Code;
 use roundhouse_formats::definition::{FieldType, IndexDef, IndexKind, KeyPart, iterator};
 use roundhouse_formats::iproto::kind;
 use roundhouse_formats::iproto::request::SpaceRequest;
 use roundhouse_formats::msgpack::{Pack, Reader};
 use roundhouse_formats::stored::snapshot::take_tuple;
-use roundhouse_formats::Code;
 
 use super::*;
 
@@ -30,7 +30,13 @@ impl Journal for Counting {
 }
 
 fn index(id: u32, kind: IndexKind, unique: bool, field: u32, field_type: FieldType) -> IndexDef {
-    IndexDef { id, name: format!("i{id}"), kind, unique, parts: vec![KeyPart { field, kind: field_type, nullable: false }] }
+    IndexDef {
+        id,
+        name: format!("i{id}"),
+        kind,
+        unique,
+        parts: vec![KeyPart { field, kind: field_type, nullable: false }],
+    }
 }
 
 fn definition(indexes: Vec<IndexDef>) -> Arc<SpaceDef> {
@@ -57,7 +63,11 @@ fn key(value: u64) -> Vec<u8> {
 
 fn row(id: u64, group: u64, padding: usize) -> Vec<u8> {
     let mut tuple = Vec::new();
-    tuple.pack_array(4).pack_uint(id).pack_uint(group).pack_str(format!("a long prefix {:08}", 99_999_999 - id));
+    tuple
+        .pack_array(4)
+        .pack_uint(id)
+        .pack_uint(group)
+        .pack_str(format!("a long prefix {:08}", 99_999_999 - id));
     tuple.pack_str("x".repeat(padding)).clone()
 }
 
@@ -81,11 +91,22 @@ struct Pair {
 impl Pair {
     fn new(def: Arc<SpaceDef>, keys: u64, seed: u64) -> Self {
         let space = Space::new(def, 600, limits(usize::MAX / 2));
-        Self { space, model: BTreeMap::new(), journal: Counting::default(), random: Rng::with_seed(seed), keys }
+        Self {
+            space,
+            model: BTreeMap::new(),
+            journal: Counting::default(),
+            random: Rng::with_seed(seed),
+            keys,
+        }
     }
 
     fn put(&mut self, tuple: Vec<u8>) -> Result<()> {
-        self.space.write(kind::REPLACE, &SpaceRequest { tuple: &tuple, ..Default::default() }, &mut self.journal, &mut Vec::new())?;
+        self.space.write(
+            kind::REPLACE,
+            &SpaceRequest { tuple: &tuple, ..Default::default() },
+            &mut self.journal,
+            &mut Vec::new(),
+        )?;
         self.model.insert(number(&tuple, 0), tuple);
         Ok(())
     }
@@ -93,7 +114,8 @@ impl Pair {
     fn delete(&mut self, id: u64) {
         let (key, mut scratch) = (key(id), Vec::new());
         let request = SpaceRequest { key: &key, ..Default::default() };
-        let deleted = self.space.write(kind::DELETE, &request, &mut self.journal, &mut scratch).unwrap();
+        let deleted =
+            self.space.write(kind::DELETE, &request, &mut self.journal, &mut scratch).unwrap();
         assert_eq!(deleted, self.model.remove(&id).as_deref());
     }
 
@@ -103,7 +125,8 @@ impl Pair {
             if self.random.u32(..100) < delete_percent {
                 self.delete(id);
             } else {
-                let padding = [0, 0, 0, 1, 200, 230][self.random.usize(..6)] + 9000 * usize::from(self.random.u32(..500) == 0);
+                let padding = [0, 0, 0, 1, 200, 230][self.random.usize(..6)]
+                    + 9000 * usize::from(self.random.u32(..500) == 0);
                 let group = self.random.u64(..7);
                 self.put(row(id, group, padding)).unwrap();
             }
@@ -115,8 +138,14 @@ impl Pair {
     fn select(&mut self, request: &SpaceRequest<'_>, writes: usize) -> (Vec<Vec<u8>>, Selected) {
         let mut out = Vec::new();
         loop {
-            match self.space.select(request, &Reading { reader: READER, committed: 0, visible: None }, &mut out).unwrap() {
-                Some(selected) => return (split(&[out, selected.more.concat()].concat()), selected),
+            match self
+                .space
+                .select(request, &Reading { reader: READER, committed: 0, visible: None }, &mut out)
+                .unwrap()
+            {
+                Some(selected) => {
+                    return (split(&[out, selected.more.concat()].concat()), selected);
+                }
                 None => self.churn(writes, 50),
             }
         }
@@ -126,7 +155,13 @@ impl Pair {
         for def in self.space.def().indexes.clone() {
             let reverse = def.kind == IndexKind::Tree && self.random.bool();
             let mut expected: Vec<_> = self.model.values().cloned().collect();
-            let request = SpaceRequest { index: def.id, key: &[0x90], limit: u32::MAX, iterator: if reverse { iterator::LE } else { iterator::ALL }, ..Default::default() };
+            let request = SpaceRequest {
+                index: def.id,
+                key: &[0x90],
+                limit: u32::MAX,
+                iterator: if reverse { iterator::LE } else { iterator::ALL },
+                ..Default::default()
+            };
             let (mut found, _) = self.select(&request, writes);
             match (def.kind, def.id) {
                 (IndexKind::Hash, _) => found.sort_by_key(|tuple| number(tuple, 0)),
@@ -137,7 +172,13 @@ impl Pair {
             if reverse {
                 expected.reverse();
             }
-            assert!(found == expected, "index {} holds {} tuples for {}", def.id, found.len(), expected.len());
+            assert!(
+                found == expected,
+                "index {} holds {} tuples for {}",
+                def.id,
+                found.len(),
+                expected.len()
+            );
         }
         assert_eq!(self.space.count(), self.model.len());
         assert_eq!(self.space.tuple_bytes(), self.model.values().map(Vec::len).sum());
@@ -155,20 +196,37 @@ fn indexes_and_frozen_selects_follow_growth_and_shrinkage() {
             pair.assert_indexes_agree(700);
         }
         (0..pair.keys).for_each(|id| pair.delete(id));
-        assert!(pair.space.memory_bytes() < empty_bytes + (16 << 10), "{} bytes are left", pair.space.memory_bytes());
+        assert!(
+            pair.space.memory_bytes() < empty_bytes + (16 << 10),
+            "{} bytes are left",
+            pair.space.memory_bytes()
+        );
     }
 }
 
 #[test]
 fn pages_cover_a_range_exactly_once() {
-    for (primary, index, iterator) in [(IndexKind::Hash, 0, iterator::ALL), (IndexKind::Tree, 1, iterator::REQ), (IndexKind::Tree, 1, iterator::GT)] {
+    for (primary, index, iterator) in [
+        (IndexKind::Hash, 0, iterator::ALL),
+        (IndexKind::Tree, 1, iterator::REQ),
+        (IndexKind::Tree, 1, iterator::GT),
+    ] {
         let mut pair = Pair::new(full_definition(primary), 5000, 3);
         pair.churn(5000, 0);
         let key = key(3);
-        let whole = SpaceRequest { index, iterator, key: &key, limit: u32::MAX, ..Default::default() };
+        let whole =
+            SpaceRequest { index, iterator, key: &key, limit: u32::MAX, ..Default::default() };
         let (mut paged, mut position) = (Vec::new(), Some(String::new()));
         while let Some(after) = position {
-            let (page, selected) = pair.select(&SpaceRequest { limit: 97, fetch_position: true, after_position: after.as_bytes(), ..whole }, 0);
+            let (page, selected) = pair.select(
+                &SpaceRequest {
+                    limit: 97,
+                    fetch_position: true,
+                    after_position: after.as_bytes(),
+                    ..whole
+                },
+                0,
+            );
             paged.extend(page);
             position = selected.position;
         }
@@ -187,7 +245,9 @@ fn a_snapshot_taken_under_writes_restores_the_frozen_tuples() {
         let mut read = 0;
         while read < frozen.len() as u64 {
             let piece = pair.space.read_frozen(9).unwrap();
-            split(&piece.bytes).iter().for_each(|tuple| loader.push(tuple, piece.in_order).unwrap());
+            split(&piece.bytes)
+                .iter()
+                .for_each(|tuple| loader.push(tuple, piece.in_order).unwrap());
             read += piece.count;
             pair.churn(300, 40);
         }
@@ -203,7 +263,11 @@ fn a_snapshot_taken_under_writes_restores_the_frozen_tuples() {
 
 #[test]
 fn indexes_built_under_writes_are_whole_and_a_violation_fails_the_build() {
-    let mut pair = Pair::new(definition(vec![index(0, IndexKind::Hash, true, 0, FieldType::Unsigned)]), 6000, 6);
+    let mut pair = Pair::new(
+        definition(vec![index(0, IndexKind::Hash, true, 0, FieldType::Unsigned)]),
+        6000,
+        6,
+    );
     pair.churn(8000, 10);
     pair.space.begin_alter(full_definition(IndexKind::Tree));
     while !pair.space.continue_alter().unwrap() {
@@ -226,7 +290,9 @@ fn indexes_built_under_writes_are_whole_and_a_violation_fails_the_build() {
 fn memory_freed_by_small_tuples_serves_large_ones() {
     let mut pair = Pair::new(full_definition(IndexKind::Hash), 0, 7);
     pair.space = Space::new(pair.space.def().clone(), 600, limits(4 << 20));
-    let filled = (0..).find(|&id| pair.put(row(id, 0, 20)).is_err_and(|error| error.code() == Code::MEMORY_ISSUE)).unwrap();
+    let filled = (0..)
+        .find(|&id| pair.put(row(id, 0, 20)).is_err_and(|error| error.code() == Code::MEMORY_ISSUE))
+        .unwrap();
     (0..filled).filter(|id| id % 10 != 0).for_each(|id| pair.delete(id));
     while pair.space.is_sparse() {
         pair.space.compact();
@@ -243,9 +309,19 @@ fn a_read_waits_only_for_changes_that_it_could_see() {
         pair.put(row(id, group, 0)).unwrap();
     }
     pair.delete(10);
-    let mut seen = |index, iterator, value, limit| pair.select(&SpaceRequest { index, iterator, key: &key(value), limit, ..Default::default() }, 0).1.seen;
+    let mut seen = |index, iterator, value, limit| {
+        pair.select(
+            &SpaceRequest { index, iterator, key: &key(value), limit, ..Default::default() },
+            0,
+        )
+        .1
+        .seen
+    };
     assert_eq!([10, 20, 30, 40].map(|id| seen(0, iterator::EQ, id, 1)), [5, 4, 3, 0]);
     assert_eq!([2, 3, 4, 5].map(|group| seen(1, iterator::EQ, group, 9)), [4, 3, 0, 4]);
     assert_eq!([21, 31, 5].map(|id| seen(0, iterator::GE, id, 1)), [3, 0, 5]);
-    assert_eq!([(25, 1), (25, 2), (9, 1)].map(|(id, limit)| seen(0, iterator::LE, id, limit)), [4, 5, 0]);
+    assert_eq!(
+        [(25, 1), (25, 2), (9, 1)].map(|(id, limit)| seen(0, iterator::LE, id, limit)),
+        [4, 5, 0]
+    );
 }

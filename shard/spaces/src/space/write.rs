@@ -33,10 +33,18 @@ pub trait Journal {
 impl Space {
     /// Carries out a request of any kind but select, and returns the tuple to answer with.
     #[inline]
-    pub fn write<'a>(&mut self, request_kind: u64, request: &SpaceRequest<'a>, journal: &mut impl Journal, scratch: &'a mut Vec<u8>) -> Result<Option<&'a [u8]>> {
+    pub fn write<'a>(
+        &mut self,
+        request_kind: u64,
+        request: &SpaceRequest<'a>,
+        journal: &mut impl Journal,
+        scratch: &'a mut Vec<u8>,
+    ) -> Result<Option<&'a [u8]>> {
         scratch.clear();
         match request_kind {
-            kind::INSERT | kind::REPLACE => self.put(request.tuple, request_kind == kind::REPLACE, journal, scratch).map(Some),
+            kind::INSERT | kind::REPLACE => {
+                self.put(request.tuple, request_kind == kind::REPLACE, journal, scratch).map(Some)
+            }
             kind::UPDATE => self.update(request, journal, scratch),
             kind::UPSERT => self.upsert(request, journal, scratch).map(|()| None),
             kind::DELETE => self.delete(request, journal, scratch),
@@ -45,8 +53,18 @@ impl Space {
     }
 
     #[inline]
-    fn put<'a>(&mut self, tuple: &'a [u8], replace: bool, journal: &mut impl Journal, scratch: &'a mut Vec<u8>) -> Result<&'a [u8]> {
-        let (tuple, sequence) = if self.sequence.is_some() { self.auto_increment(tuple, scratch)? } else { (tuple, None) };
+    fn put<'a>(
+        &mut self,
+        tuple: &'a [u8],
+        replace: bool,
+        journal: &mut impl Journal,
+        scratch: &'a mut Vec<u8>,
+    ) -> Result<&'a [u8]> {
+        let (tuple, sequence) = if self.sequence.is_some() {
+            self.auto_increment(tuple, scratch)?
+        } else {
+            (tuple, None)
+        };
         self.check_tuple(tuple)?;
         let primary = self.index(0)?;
         let key = primary.order.probe_tuple(tuple);
@@ -59,16 +77,24 @@ impl Space {
     }
 
     /// Fills a null in the sequence's field, or moves the sequence past the value that is there.
-    fn auto_increment<'a>(&self, tuple: &'a [u8], scratch: &'a mut Vec<u8>) -> Result<(&'a [u8], Option<SequenceState>)> {
+    fn auto_increment<'a>(
+        &self,
+        tuple: &'a [u8],
+        scratch: &'a mut Vec<u8>,
+    ) -> Result<(&'a [u8], Option<SequenceState>)> {
         let field = self.def.auto_increment.and_then(|auto| seek_field(tuple, auto.field));
-        let (Some(sequence), Some(mut reader)) = (&self.sequence, field) else { return Ok((tuple, None)) };
+        let (Some(sequence), Some(mut reader)) = (&self.sequence, field) else {
+            return Ok((tuple, None));
+        };
         let before = &tuple[..tuple.len() - reader.rest().len()];
         let (tuple, state) = match reader.token()? {
             Token::Nil => {
                 let (value, state) = sequence.next()?;
                 (&scratch.pack_raw(before).pack_int(value).pack_raw(reader.rest())[..], state)
             }
-            Token::Uint(value) if value <= i64::MAX as u64 => (tuple, sequence.observe(value as i64)),
+            Token::Uint(value) if value <= i64::MAX as u64 => {
+                (tuple, sequence.observe(value as i64))
+            }
             Token::Negative(value) => (tuple, sequence.observe(value)),
             _ => return Ok((tuple, None)),
         };
@@ -76,21 +102,41 @@ impl Space {
     }
 
     #[inline]
-    fn update<'a>(&mut self, request: &SpaceRequest<'_>, journal: &mut impl Journal, new: &'a mut Vec<u8>) -> Result<Option<&'a [u8]>> {
+    fn update<'a>(
+        &mut self,
+        request: &SpaceRequest<'_>,
+        journal: &mut impl Journal,
+        new: &'a mut Vec<u8>,
+    ) -> Result<Option<&'a [u8]>> {
         let Some(old) = self.find_exact(request)? else { return Ok(None) };
-        update::update(self.tuples.get(old), request.ops, request.index_base, &self.format.fields, new)?;
+        update::update(
+            self.tuples.get(old),
+            request.ops,
+            request.index_base,
+            &self.format.fields,
+            new,
+        )?;
         let Some(key) = self.same_key(old, new)? else {
             if self.indexes[0].conflicts(&self.tuples, new, None) {
                 return Err(self.duplicate(&self.indexes[0], new));
             }
-            refuse!(CANT_UPDATE_PRIMARY_KEY, "An update may not change the primary key of space '{}'", self.def.name);
+            refuse!(
+                CANT_UPDATE_PRIMARY_KEY,
+                "An update may not change the primary key of space '{}'",
+                self.def.name
+            );
         };
         self.store(&key, Some(old), new, None, journal)?;
         drop(key);
         Ok(Some(new))
     }
 
-    fn upsert(&mut self, request: &SpaceRequest<'_>, journal: &mut impl Journal, new: &mut Vec<u8>) -> Result<()> {
+    fn upsert(
+        &mut self,
+        request: &SpaceRequest<'_>,
+        journal: &mut impl Journal,
+        new: &mut Vec<u8>,
+    ) -> Result<()> {
         self.check_tuple(request.tuple)?;
         let primary = self.index(0)?;
         let key = primary.order.probe_tuple(request.tuple);
@@ -98,18 +144,31 @@ impl Space {
             update::check(request.ops, request.index_base, &self.format.fields)?;
             return self.store(&key, None, request.tuple, None, journal);
         };
-        update::upsert(self.tuples.get(old), request.ops, request.index_base, &self.format.fields, new)?;
+        update::upsert(
+            self.tuples.get(old),
+            request.ops,
+            request.index_base,
+            &self.format.fields,
+            new,
+        )?;
         // As in Tarantool, an upsert that would change the primary key does nothing.
-        self.same_key(old, new)?.map_or(Ok(()), |key| self.store(&key, Some(old), new, None, journal))
+        self.same_key(old, new)?
+            .map_or(Ok(()), |key| self.store(&key, Some(old), new, None, journal))
     }
 
-    fn delete<'a>(&mut self, request: &SpaceRequest<'_>, journal: &mut impl Journal, scratch: &'a mut Vec<u8>) -> Result<Option<&'a [u8]>> {
+    fn delete<'a>(
+        &mut self,
+        request: &SpaceRequest<'_>,
+        journal: &mut impl Journal,
+        scratch: &'a mut Vec<u8>,
+    ) -> Result<Option<&'a [u8]>> {
         let Some(old) = self.find_exact(request)? else { return Ok(None) };
         let (order, tuple) = (&self.indexes[0].order, self.tuples.get(old));
         scratch.extend_from_slice(tuple);
         order.pack_key(tuple, scratch);
         let (tuple, key) = scratch.split_at(tuple.len());
-        let write = Write { def: &self.def, old: Some(tuple), change: Change::Delete(key), sequence: None };
+        let write =
+            Write { def: &self.def, old: Some(tuple), change: Change::Delete(key), sequence: None };
         let position = journal.record(&mut self.stream, write)?;
         self.pending.forget_through(journal.committed());
         self.apply(&order.probe_tuple(tuple), Some(old), None, position);
@@ -119,7 +178,12 @@ impl Space {
     #[inline]
     fn check_tuple(&self, tuple: &[u8]) -> Result<()> {
         if tuple.len() > self.limits.tuple_bytes_max {
-            refuse!(TUPLE_TOO_LARGE, "A tuple of {} bytes is over max_tuple_size, which is {}", tuple.len(), self.limits.tuple_bytes_max);
+            refuse!(
+                TUPLE_TOO_LARGE,
+                "A tuple of {} bytes is over max_tuple_size, which is {}",
+                tuple.len(),
+                self.limits.tuple_bytes_max
+            );
         }
         self.format.check(tuple)
     }
@@ -129,7 +193,8 @@ impl Space {
     fn same_key<'a>(&self, old: Handle, new: &'a [u8]) -> Result<Option<Probe<'a>>> {
         self.check_tuple(new)?;
         let order = &self.indexes[0].order;
-        Ok(Some(order.probe_tuple(new)).filter(|key| order.compare_values(self.tuples.get(old), key).is_eq()))
+        Ok(Some(order.probe_tuple(new))
+            .filter(|key| order.compare_values(self.tuples.get(old), key).is_eq()))
     }
 
     /// The tuple with a whole key of a unique index.
@@ -137,7 +202,11 @@ impl Space {
     fn find_exact(&self, request: &SpaceRequest<'_>) -> Result<Option<Handle>> {
         let index = self.index(request.index)?;
         if !index.def.unique {
-            refuse!(MORE_THAN_ONE_TUPLE, "Index '{}' is not unique, so a key may match more than one tuple", index.def.name);
+            refuse!(
+                MORE_THAN_ONE_TUPLE,
+                "Index '{}' is not unique, so a key may match more than one tuple",
+                index.def.name
+            );
         }
         let (given, wanted) = (Reader::new(request.key).array()? as usize, index.order.own_parts());
         if given != wanted {
@@ -148,12 +217,23 @@ impl Space {
 
     /// The tuple that a whole key of a unique index names, committed or not.
     pub fn get(&self, index: u32, key: &[u8]) -> Result<Option<&[u8]>> {
-        Ok(self.find_exact(&SpaceRequest { index, key, ..SpaceRequest::default() })?.map(|handle| self.tuples.get(handle)))
+        Ok(self
+            .find_exact(&SpaceRequest { index, key, ..SpaceRequest::default() })?
+            .map(|handle| self.tuples.get(handle)))
     }
 
     #[inline]
-    fn store(&mut self, key: &Probe<'_>, old: Option<Handle>, new: &[u8], sequence: Option<SequenceState>, journal: &mut impl Journal) -> Result<()> {
-        if let Some(index) = self.indexes[1..].iter().find(|index| index.conflicts(&self.tuples, new, old)) {
+    fn store(
+        &mut self,
+        key: &Probe<'_>,
+        old: Option<Handle>,
+        new: &[u8],
+        sequence: Option<SequenceState>,
+        journal: &mut impl Journal,
+    ) -> Result<()> {
+        if let Some(index) =
+            self.indexes[1..].iter().find(|index| index.conflicts(&self.tuples, new, old))
+        {
             return Err(self.duplicate(index, new));
         }
         let old_tuple = old.map(|old| self.tuples.get(old));
@@ -178,5 +258,7 @@ pub(super) fn duplicate(space: &SpaceDef, index: &Index, tuple: &[u8]) -> Error 
     let mut key = Vec::new();
     index.order.pack_key(tuple, &mut key);
     let (index, space, key) = (&index.def.name, &space.name, scalar::describe(&key));
-    Code::TUPLE_FOUND.because(format!("Duplicate key exists in unique index '{index}' in space '{space}': {key}"))
+    Code::TUPLE_FOUND.because(format!(
+        "Duplicate key exists in unique index '{index}' in space '{space}': {key}"
+    ))
 }

@@ -44,7 +44,8 @@ impl Phase {
 
     fn advance(&self, shared: &Shared, bytes: u64) {
         let before = self.done_bytes.fetch_add(bytes, Ordering::Relaxed);
-        let [was, percent] = [before, before + bytes].map(|done| (done * 100 / self.total_bytes).min(100));
+        let [was, percent] =
+            [before, before + bytes].map(|done| (done * 100 / self.total_bytes).min(100));
         if percent > was || before == 0 {
             shared.set_progress(Some(format!("{}: {percent}%", self.name)));
         }
@@ -61,7 +62,11 @@ fn unusable(error: impl std::fmt::Display) -> Fault {
 impl Core {
     /// Recovers the store and brings its schema in line with `declared`. Runs on the first core,
     /// before any request. `admin_password` is asked only when the store is new.
-    pub async fn start(self: &Rc<Self>, declared: &Declarations, admin_password: impl FnOnce() -> Result<String, Fault>) -> Result<(), Fault> {
+    pub async fn start(
+        self: &Rc<Self>,
+        declared: &Declarations,
+        admin_password: impl FnOnce() -> Result<String, Fault>,
+    ) -> Result<(), Fault> {
         let folder = &self.shared.folder;
         let manifest = folder.manifest().await;
         for (kind, id, bytes) in listed_files(&manifest) {
@@ -72,20 +77,28 @@ impl Core {
         for def in Schema::builtin().spaces().filter(|def| view_source(def.id).is_none()) {
             let mut primary_only = (**def).clone();
             primary_only.indexes.truncate(1);
-            replay.add(Space::new(Arc::new(primary_only), def.id.into(), self.shared.limits.clone()));
+            replay.add(Space::new(
+                Arc::new(primary_only),
+                def.id.into(),
+                self.shared.limits.clone(),
+            ));
         }
         self.load_snapshots(&manifest, &replay).await?;
         let ends = self.replay_logs(&manifest, &replay).await?;
         let is_new = self.place_spaces(replay.finish().collect()).await?;
 
-        let close_logs = |manifest: &mut Manifest| manifest.logs.iter_mut().for_each(|log| log.end = Some(ends[&log.id]));
+        let close_logs = |manifest: &mut Manifest| {
+            manifest.logs.iter_mut().for_each(|log| log.end = Some(ends[&log.id]))
+        };
         folder.settle(&self.io, leftovers, close_logs).await?;
         let manifest = folder.manifest().await;
         self.allow_log(&manifest, manifest.logs.iter().map(LogEntry::replay_bytes).sum());
         if is_new {
             self.write_builtin_rows(&admin_password()?).await.map_err(unusable)?;
         }
-        self.declare(declared).await.map_err(|error| unusable(format!("cannot apply the configured spaces and grants: {error}")))?;
+        self.declare(declared).await.map_err(|error| {
+            unusable(format!("cannot apply the configured spaces and grants: {error}"))
+        })?;
         self.spawn(self.clone().schedule_checkpoints());
         self.shared.set_progress(None);
         Ok(())
@@ -102,34 +115,52 @@ impl Core {
             loop {
                 let Some(entry) = locked(&queue).pop() else { return Ok(()) };
                 let reader = SnapshotReader::open(&core.io, &shared.folder, &entry).await?;
-                replay.add(reader.load(shared.limits.clone(), |bytes| phase.advance(shared, bytes)).await?);
+                replay.add(
+                    reader
+                        .load(shared.limits.clone(), |bytes| phase.advance(shared, bytes))
+                        .await?,
+                );
             }
         });
         loads.await.into_iter().collect()
     }
 
     /// Replays one epoch after another, its logs side by side. Returns where each log ends.
-    async fn replay_logs(&self, manifest: &Manifest, replay: &Arc<Replay>) -> Result<BTreeMap<LogId, Mark>, Fault> {
-        let phase = Phase::new("replaying the log", manifest.logs.iter().map(LogEntry::replay_bytes).sum());
+    async fn replay_logs(
+        &self,
+        manifest: &Manifest,
+        replay: &Arc<Replay>,
+    ) -> Result<BTreeMap<LogId, Mark>, Fault> {
+        let phase =
+            Phase::new("replaying the log", manifest.logs.iter().map(LogEntry::replay_bytes).sum());
         let mut logs = manifest.logs.clone();
         logs.sort_by_key(|log| log.id);
         let mut ends = BTreeMap::new();
         for epoch in logs.chunk_by(|a, b| a.id.epoch == b.id.epoch) {
             let replays = epoch.iter().cloned().enumerate().map(|(at, log)| {
                 let (replay, phase) = (replay.clone(), phase.clone());
-                self.call(at % self.mailbox.cores(), async move |core| Ok::<_, Fault>((log.id, core.replay_log(&log, &replay, &phase).await?)))
+                self.call(at % self.mailbox.cores(), async move |core| {
+                    Ok::<_, Fault>((log.id, core.replay_log(&log, &replay, &phase).await?))
+                })
             });
             ends.extend(try_join_all(replays).await?);
         }
         Ok(ends)
     }
 
-    async fn replay_log(&self, log: &LogEntry, replay: &Replay, phase: &Phase) -> Result<Mark, Fault> {
+    async fn replay_log(
+        &self,
+        log: &LogEntry,
+        replay: &Replay,
+        phase: &Phase,
+    ) -> Result<Mark, Fault> {
         let folder = &self.shared.folder;
         let mut reader = LogReader::new(&self.io, folder, log, log.replay_from);
         while let Some(batch) = reader.next().await? {
             let mark = batch.mark;
-            replay.apply_batch(batch.payload).map_err(|cause| Fault::damaged(&folder.path(Kind::Segment, mark.segment), mark.offset, cause))?;
+            replay.apply_batch(batch.payload).map_err(|cause| {
+                Fault::damaged(&folder.path(Kind::Segment, mark.segment), mark.offset, cause)
+            })?;
             phase.advance(&self.shared, reader.end().offset - mark.offset);
         }
         Ok(reader.end())
@@ -144,31 +175,51 @@ impl Core {
             *newest = std::cmp::max_by_key(*newest, *state, |state| state.version);
         }
         // A space that was never defined here is one whose start the snapshots had no need to keep.
-        let defined = rebuilt.into_iter().filter(|found| found.space.stream.number > 0 || is_system_space(found.space.def().id));
-        let mut by_id: BTreeMap<_, _> = defined.filter(|found| !found.dropped).map(|found| (found.space.def().id, found)).collect();
+        let defined = rebuilt
+            .into_iter()
+            .filter(|found| found.space.stream.number > 0 || is_system_space(found.space.def().id));
+        let mut by_id: BTreeMap<_, _> = defined
+            .filter(|found| !found.dropped)
+            .map(|found| (found.space.def().id, found))
+            .collect();
 
-        let system = || by_id.values().map(|found| &found.space).filter(|space| is_system_space(space.def().id));
+        let system = || {
+            by_id.values().map(|found| &found.space).filter(|space| is_system_space(space.def().id))
+        };
         let changes: u64 = system().map(|space| space.stream.number).sum();
         let rows = system().flat_map(|space| space.all().map(|row| (space.def().id, row)));
         let schema = if changes == 0 { Ok(Schema::builtin()) } else { Schema::from_rows(rows) };
-        let schema = schema.map_err(|error| unusable(format!("the stored schema is not valid: {error}")))?;
+        let schema =
+            schema.map_err(|error| unusable(format!("the stored schema is not valid: {error}")))?;
         let mut catalog = Catalog::new(schema.clone(), changes as u32 + 1, self.mailbox.cores());
         for def in schema.sequences() {
-            let state = sequences.get(&def.id).copied().unwrap_or(SequenceState { id: def.id, ..Default::default() });
+            let state = sequences
+                .get(&def.id)
+                .copied()
+                .unwrap_or(SequenceState { id: def.id, ..Default::default() });
             catalog.sequences.insert(def.id, Arc::new(Sequence::new(def.clone(), state)));
         }
 
         let mut by_core: Vec<Vec<_>> = (0..self.mailbox.cores()).map(|_| Vec::new()).collect();
         for def in schema.spaces().filter(|def| view_source(def.id).is_none()) {
-            let missing = |number| unusable(format!("change {number} of space '{}' is in no snapshot or log", def.name));
-            let Rebuilding { mut space, early, .. } = by_id.remove(&def.id).ok_or_else(|| missing(1))?;
+            let missing = |number| {
+                unusable(format!(
+                    "change {number} of space '{}' is in no snapshot or log",
+                    def.name
+                ))
+            };
+            let Rebuilding { mut space, early, .. } =
+                by_id.remove(&def.id).ok_or_else(|| missing(1))?;
             if !early.is_empty() {
                 return Err(missing(space.stream.number + 1));
             }
             space.sequence = catalog.sequence_of(def);
             by_core[catalog.home(def.id)].push((def.clone(), Box::new(space)));
         }
-        let phase = Phase::new("building indexes", by_core.iter().flatten().map(|(_, space)| space.tuple_bytes() as u64).sum());
+        let phase = Phase::new(
+            "building indexes",
+            by_core.iter().flatten().map(|(_, space)| space.tuple_bytes() as u64).sum(),
+        );
         let builds = by_core.into_iter().enumerate().map(|(home, spaces)| {
             let phase = phase.clone();
             self.call(home, async move |core| {
@@ -192,12 +243,20 @@ impl Core {
         let mut rows = Schema::builtin_rows();
         rows.push((ids::USER, catalog.schema.password_row(ids::ADMIN, admin_password)));
         let bytes = rows.iter().map(|(_, row)| row.len() + 2 * WRITE_OVERHEAD_BYTES).sum();
-        self.until(|state| Some(state.log.reserve(bytes)).filter(|reserved| !reserved.as_ref().is_err_and(|error| error.code() == LOG_BUSY))).await?;
+        self.until(|state| {
+            Some(state.log.reserve(bytes))
+                .filter(|reserved| !reserved.as_ref().is_err_and(|error| error.code() == LOG_BUSY))
+        })
+        .await?;
         let position = {
             let state = &mut *self.state.borrow_mut();
-            rows.into_iter().try_for_each(|(space, row)| state.write_row(&RowWrite::Replace(space, row)))?;
-            let stored = state.places.values_mut().filter_map(|place| place.space()).map(|space| &*space);
-            catalog.schema = Schema::from_rows(stored.flat_map(|space| space.all().map(|row| (space.def().id, row))))?;
+            rows.into_iter()
+                .try_for_each(|(space, row)| state.write_row(&RowWrite::Replace(space, row)))?;
+            let stored =
+                state.places.values_mut().filter_map(|place| place.space()).map(|space| &*space);
+            catalog.schema = Schema::from_rows(
+                stored.flat_map(|space| space.all().map(|row| (space.def().id, row))),
+            )?;
             state.log.writer.last_position()
         };
         self.durable(position).await;

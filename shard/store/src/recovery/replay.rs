@@ -32,7 +32,10 @@ fn rebuilding(space: Space) -> Arc<Mutex<Rebuilding>> {
 }
 
 /// Takes the changes before the next run off `payload`.
-fn take_changes<'a>(payload: &mut &'a [u8], changes: &mut Vec<Change<'a>>) -> Result<Option<Run>, Damage> {
+fn take_changes<'a>(
+    payload: &mut &'a [u8],
+    changes: &mut Vec<Change<'a>>,
+) -> Result<Option<Run>, Damage> {
     changes.clear();
     while !payload.is_empty() {
         match Entry::take(payload)? {
@@ -55,12 +58,14 @@ impl Replay {
 
     pub fn apply_batch(&self, mut payload: &[u8]) -> Result<(), String> {
         let mut changes = Vec::new();
-        let mut next_run = take_changes(&mut payload, &mut changes).map_err(|damage| damage.to_string())?;
+        let mut next_run =
+            take_changes(&mut payload, &mut changes).map_err(|damage| damage.to_string())?;
         if !changes.is_empty() {
             return Err(Damage::Undecodable.to_string());
         }
         while let Some(run) = next_run {
-            next_run = take_changes(&mut payload, &mut changes).map_err(|damage| damage.to_string())?;
+            next_run =
+                take_changes(&mut payload, &mut changes).map_err(|damage| damage.to_string())?;
             let new = || rebuilding(Space::new(Arc::default(), run.space, self.limits.clone()));
             let target = locked(&self.spaces).entry(run.space).or_insert_with(new).clone();
             locked(&target).apply_run(run.first, &changes).map_err(|error| error.to_string())?;
@@ -71,7 +76,11 @@ impl Replay {
     /// In order of identity. No batch may be being applied.
     pub fn finish(&self) -> impl Iterator<Item = Rebuilding> + use<> {
         let spaces = std::mem::take(&mut *locked(&self.spaces)).into_values();
-        spaces.map(|space| Arc::into_inner(space).and_then(|space| space.into_inner().ok()).expect("replay is over"))
+        spaces.map(|space| {
+            Arc::into_inner(space)
+                .and_then(|space| space.into_inner().ok())
+                .expect("replay is over")
+        })
     }
 }
 
@@ -83,7 +92,9 @@ impl Rebuilding {
             return Ok(());
         }
         self.apply_in_order(first, changes)?;
-        while let Some(next) = self.early.first_entry().filter(|next| *next.key() <= self.space.stream.number + 1) {
+        while let Some(next) =
+            self.early.first_entry().filter(|next| *next.key() <= self.space.stream.number + 1)
+        {
             let (first, encoded) = next.remove_entry();
             let mut changes = Vec::new();
             take_changes(&mut &encoded[..], &mut changes).expect("encoded just above");
@@ -92,7 +103,11 @@ impl Rebuilding {
         Ok(())
     }
 
-    fn apply_in_order(&mut self, first: u64, changes: &[Change<'_>]) -> roundhouse_formats::Result<()> {
+    fn apply_in_order(
+        &mut self,
+        first: u64,
+        changes: &[Change<'_>],
+    ) -> roundhouse_formats::Result<()> {
         let in_snapshot = (self.space.stream.number + 1 - first) as usize;
         for changes in changes.get(in_snapshot..).unwrap_or_default().chunks(Space::WARM_MAX) {
             let lookups = changes.iter().filter_map(|change| match change {
