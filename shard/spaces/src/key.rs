@@ -7,7 +7,6 @@ use foldhash::quality::FixedState;
 use roundhouse_formats::definition::{IndexDef, IndexKind, KeyPart};
 use roundhouse_formats::msgpack::{Pack, Reader, Token};
 use roundhouse_formats::{Result, refuse, scalar};
-use smallvec::SmallVec;
 
 #[derive(Debug)]
 pub struct Order {
@@ -19,23 +18,29 @@ pub struct Order {
 }
 
 /// A key, or its first parts, ready to be compared with tuples.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub struct Probe<'a> {
     /// The key's hash in a HASH index, and the hint of its first part in a TREE.
     pub rank: u64,
     /// A tuple of the same rank is equal, and need not be read.
     pub rank_decides: bool,
-    values: SmallVec<[Token<'a>; 3]>,
+    parts: u32,
+    first: Token<'a>,
+    /// Most comparisons end at the first part, so the others are decoded only when needed.
+    others: Others<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum Others<'a> {
+    /// One after another.
+    InKey(Reader<'a>),
+    InTuple(&'a [u8]),
 }
 
 impl Probe<'_> {
     #[inline]
     pub fn parts(&self) -> usize {
-        self.values.len()
-    }
-
-    pub fn has_null(&self) -> bool {
-        self.values.contains(&Token::Nil)
+        self.parts as usize
     }
 }
 
@@ -104,52 +109,65 @@ impl Order {
 
     #[inline(always)]
     fn probe_fields<'a>(&self, tuple: &'a [u8], parts: &[KeyPart]) -> Probe<'a> {
-        let mut values = SmallVec::new();
-        for part in parts {
-            values.push(field(tuple, part.field));
-        }
-        self.probe(values)
+        self.probe(parts.len(), field(tuple, parts[0].field), Others::InTuple(tuple))
     }
 
     /// Checks the types in `key`, an array of at most [`all_parts`](Self::all_parts) values.
     #[inline(always)]
     pub fn probe_key<'a>(&self, key: &'a [u8], allow_null: bool) -> Result<Probe<'a>> {
         let mut reader = Reader::new(key);
-        let mut values = SmallVec::new();
-        for part in self.parts.iter().take(reader.array()? as usize) {
+        let parts = self.parts.len().min(reader.array()? as usize);
+        let (mut first, mut others) = (Token::Nil, reader);
+        for (at, part) in self.parts[..parts].iter().enumerate() {
             let value = reader.token()?;
-            if !(part.kind.accepts(value) || allow_null && part.nullable && value == Token::Nil) {
-                refuse!(
-                    KEY_PART_TYPE,
-                    "Key part {} must be of type {}",
-                    values.len() + 1,
-                    part.kind.name()
-                );
+            if !(part.kind.accepts(value)
+                || allow_null && part.nullable && matches!(value, Token::Nil))
+            {
+                refuse!(KEY_PART_TYPE, "Key part {} must be of type {}", at + 1, part.kind.name());
             }
-            values.push(value);
+            if at == 0 {
+                (first, others) = (value, reader);
+            }
         }
-        Ok(self.probe(values))
+        Ok(self.probe(parts, first, Others::InKey(others)))
     }
 
     #[inline(always)]
-    fn probe<'a>(&self, values: SmallVec<[Token<'a>; 3]>) -> Probe<'a> {
-        let first = self.parts[0];
-        let (rank, rank_decides) = match (self.kind, &values[..]) {
-            (_, []) => (0, true),
-            (IndexKind::Hash, values) => (self.hash(values), false),
-            (IndexKind::Tree, [value, rest @ ..]) => {
-                let hint = scalar::hint(first.kind, *value);
-                (hint, rest.is_empty() && scalar::hint_is_exact(first.kind, first.nullable, hint))
-            }
-        };
-        Probe { rank, rank_decides, values }
+    fn probe<'a>(&self, parts: usize, first: Token<'a>, others: Others<'a>) -> Probe<'a> {
+        let mut probe =
+            Probe { rank: 0, rank_decides: parts == 0, parts: parts as u32, first, others };
+        let KeyPart { kind, nullable, .. } = self.parts[0];
+        if self.kind == IndexKind::Hash {
+            probe.rank = self.hash(&probe);
+        } else {
+            probe.rank = scalar::hint(kind, first);
+            probe.rank_decides |= parts == 1 && scalar::hint_is_exact(kind, nullable, probe.rank);
+        }
+        probe
+    }
+
+    /// The probe's values after the first, each with its part.
+    #[inline]
+    fn other_values<'a>(&self, probe: &Probe<'a>) -> impl Iterator<Item = (&KeyPart, Token<'a>)> {
+        let mut others = probe.others;
+        self.parts[..probe.parts()].iter().skip(1).map(move |part| match &mut others {
+            Others::InKey(reader) => (part, reader.token().unwrap_or(Token::Nil)),
+            Others::InTuple(tuple) => (part, field(tuple, part.field)),
+        })
+    }
+
+    pub fn has_null(&self, probe: &Probe<'_>) -> bool {
+        probe.first == Token::Nil || self.other_values(probe).any(|(_, value)| value == Token::Nil)
     }
 
     #[inline(always)]
-    fn hash(&self, values: &[Token<'_>]) -> u64 {
+    fn hash(&self, probe: &Probe<'_>) -> u64 {
         let mut hasher = self.hasher.build_hasher();
-        for value in values {
-            scalar::hash(*value, &mut hasher);
+        scalar::hash(probe.first, &mut hasher);
+        if self.own_parts > 1 {
+            self.other_values(probe)
+                .take(self.own_parts - 1)
+                .for_each(|(_, value)| scalar::hash(value, &mut hasher));
         }
         hasher.finish()
     }
@@ -157,22 +175,23 @@ impl Order {
     /// A hash of the index's own parts, all of which `probe` must have.
     #[inline]
     pub fn fingerprint(&self, probe: &Probe<'_>) -> u64 {
-        match self.kind {
-            IndexKind::Hash => probe.rank,
-            IndexKind::Tree => self.hash(&probe.values[..self.own_parts]),
+        if self.kind == IndexKind::Hash { probe.rank } else { self.hash(probe) }
+    }
+
+    /// Compares by value, over the parts that `probe` has: at least one.
+    #[inline(always)]
+    pub fn compare_values(&self, tuple: &[u8], probe: &Probe<'_>) -> Ordering {
+        match scalar::compare(field(tuple, self.parts[0].field), probe.first) {
+            Ordering::Equal if probe.parts > 1 => self.compare_other_values(tuple, probe),
+            order => order,
         }
     }
 
-    /// Compares by value, over the parts that `probe` has.
-    #[inline(always)]
-    pub fn compare_values(&self, tuple: &[u8], probe: &Probe<'_>) -> Ordering {
-        for (part, value) in self.parts.iter().zip(&probe.values) {
-            let order = scalar::compare(field(tuple, part.field), *value);
-            if order.is_ne() {
-                return order;
-            }
-        }
-        Ordering::Equal
+    fn compare_other_values(&self, tuple: &[u8], probe: &Probe<'_>) -> Ordering {
+        let mut by_part = self
+            .other_values(probe)
+            .map(|(part, value)| scalar::compare(field(tuple, part.field), value));
+        by_part.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
     }
 
     /// Compares two tuples by value.
@@ -200,8 +219,11 @@ impl Order {
 
     /// Where `a` stands in the index relative to `b`, over the parts that both have.
     pub fn compare_probes(&self, a: &Probe<'_>, b: &Probe<'_>) -> Ordering {
-        let by_value = a.values.iter().zip(&b.values).map(|(a, b)| scalar::compare(*a, *b));
-        by_value.fold(a.rank.cmp(&b.rank), Ordering::then)
+        let others = self
+            .other_values(a)
+            .zip(self.other_values(b))
+            .map(|((_, a), (_, b))| scalar::compare(a, b));
+        others.fold(a.rank.cmp(&b.rank).then(scalar::compare(a.first, b.first)), Ordering::then)
     }
 
     /// Appends, as an array, the key that finds this tuple and no other.

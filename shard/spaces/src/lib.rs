@@ -1,11 +1,11 @@
 //! Spaces in memory, and the schema that describes them. Nothing here does I/O.
 
-pub mod schema;
 mod format;
 mod index;
 mod key;
 mod memory;
 mod pending;
+pub mod schema;
 mod sequence;
 mod space;
 mod tuples;

@@ -187,7 +187,7 @@ impl Index {
         let key = self.order.probe_own_key(tuple);
         let unchanged =
             own.is_some_and(|own| self.order.compare_values(tuples.get(own), &key).is_eq());
-        !unchanged && !key.has_null() && self.find(tuples, &key).is_some()
+        !unchanged && !self.order.has_null(&key) && self.find(tuples, &key).is_some()
     }
 
     /// `probe` stands for the tuple, which is not read through `handle`.

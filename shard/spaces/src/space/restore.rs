@@ -162,7 +162,9 @@ impl Space {
             tied.sort_unstable_by(|a, b| order.compare_tuples(tuples.get(a.1), tuples.get(b.1)));
             for pair in tied.windows(2).filter(|_| index.def.unique) {
                 let key = order.probe_own_key(tuples.get(pair[1].1));
-                if !key.has_null() && order.compare_values(tuples.get(pair[0].1), &key).is_eq() {
+                if !order.has_null(&key)
+                    && order.compare_values(tuples.get(pair[0].1), &key).is_eq()
+                {
                     return Err(duplicate(def, index, tuples.get(pair[1].1)));
                 }
             }

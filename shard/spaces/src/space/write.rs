@@ -127,7 +127,6 @@ impl Space {
             );
         };
         self.store(&key, Some(old), new, None, journal)?;
-        drop(key);
         Ok(Some(new))
     }
 

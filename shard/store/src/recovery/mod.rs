@@ -187,8 +187,8 @@ impl Core {
             by_id.values().map(|found| &found.space).filter(|space| is_system_space(space.def().id))
         };
         let changes: u64 = system().map(|space| space.stream.number).sum();
-        let rows = system().flat_map(|space| space.all().map(|row| (space.def().id, row)));
-        let schema = if changes == 0 { Ok(Schema::builtin()) } else { Schema::from_rows(rows) };
+        let rows = || system().flat_map(|space| space.all().map(|row| (space.def().id, row)));
+        let schema = if changes == 0 { Ok(Schema::builtin()) } else { Schema::from_rows(rows()) };
         let schema =
             schema.map_err(|error| unusable(format!("the stored schema is not valid: {error}")))?;
         let mut catalog = Catalog::new(schema.clone(), changes as u32 + 1, self.mailbox.cores());
