@@ -5,17 +5,18 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use axum::Router;
+use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::get;
 use roundhouse_formats::config::Address;
 use roundhouse_store::Shared;
 
 fn routes(shared: Arc<Shared>) -> Router {
-    let ready = async move || match shared.progress() {
+    let ready = async |State(shared): State<Arc<Shared>>| match shared.progress() {
         Some(progress) => (StatusCode::SERVICE_UNAVAILABLE, format!("{progress}\n")),
         None => (StatusCode::OK, "ready\n".into()),
     };
-    Router::new().route("/ready", get(move || ready.clone()()))
+    Router::new().route("/ready", get(ready)).with_state(shared)
 }
 
 /// Serves on a thread of its own until the process ends.
