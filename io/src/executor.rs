@@ -84,6 +84,10 @@ async fn turn_until_done<F: Future>(
         ring.reap();
         doorbell.state.swap(AWAKE, Ordering::SeqCst);
         if let Poll::Ready(output) = main.as_mut().poll(&mut Context::from_waker(&waker)) {
+            // glommio's blocking thread panics if the executor is gone when it reports back. Calls
+            // run in order, so after this one there is none left.
+            crate::yield_now().await;
+            glommio::executor().spawn_blocking(|| ()).await;
             return Ok(output);
         }
         if ring.executor_has_work.take() || glommio::executor().need_preempt() {

@@ -1,5 +1,6 @@
 //! Spaces in memory, and the schema that describes them. Nothing here does I/O.
 
+pub mod data;
 mod format;
 mod index;
 mod key;

@@ -86,11 +86,20 @@ impl Space {
         let (Some(sequence), Some(mut reader)) = (&self.sequence, field) else {
             return Ok((tuple, None));
         };
-        let before = &tuple[..tuple.len() - reader.rest().len()];
+        let mut fields = Reader::new(tuple);
+        let count = fields.array()?;
+        let before = &fields.rest()[..fields.rest().len() - reader.rest().len()];
         let (tuple, state) = match reader.token()? {
             Token::Nil => {
                 let (value, state) = sequence.next()?;
-                (&scratch.pack_raw(before).pack_int(value).pack_raw(reader.rest())[..], state)
+                (
+                    &scratch
+                        .pack_array(count)
+                        .pack_raw(before)
+                        .pack_int(value)
+                        .pack_raw(reader.rest())[..],
+                    state,
+                )
             }
             Token::Uint(value) if value <= i64::MAX as u64 => {
                 (tuple, sequence.observe(value as i64))
