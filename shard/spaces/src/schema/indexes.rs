@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use roundhouse_formats::definition::{FieldDef, FieldType, IndexDef, IndexKind, KeyPart, SpaceDef};
+use roundhouse_formats::definition::{FieldType, IndexDef, IndexKind, KeyPart, SpaceDef};
 use roundhouse_formats::msgpack::Value;
 use roundhouse_formats::{Code, Result, refuse};
 
@@ -16,21 +16,10 @@ const FIELD_MAX: u32 = i16::MAX as u32;
 
 impl Schema {
     pub(super) fn load_index(&mut self, row: &Row) -> Result<()> {
-        let (space_id, mut index) = (row.u32(0)?, decode_index(row)?);
-        self.remove_index(space_id, index.id)?;
-        // The format may have become nullable since the index was made, which these cannot be.
-        if has_pair_parts(row)? && index.id != 0 && index.kind == IndexKind::Tree {
-            follow_format(&mut index, &self.existing_space(space_id)?.fields);
-            self.following_format.insert((space_id, index.id));
-        }
-        let indexes = &mut self.space_mut(space_id)?.indexes;
+        let index = decode_index(row)?;
+        let indexes = &mut self.space_mut(row.u32(0)?)?.indexes;
+        indexes.retain(|other| other.id != index.id);
         indexes.insert(indexes.partition_point(|other| other.id < index.id), index);
-        Ok(())
-    }
-
-    fn remove_index(&mut self, space: u32, id: u32) -> Result<()> {
-        self.following_format.remove(&(space, id));
-        self.space_mut(space)?.indexes.retain(|index| index.id != id);
         Ok(())
     }
 
@@ -48,19 +37,19 @@ impl Schema {
         }
         check_not_builtin(&space, Code::ALTER_SPACE)?;
         if change.deletes {
-            self.remove_index(space.id, id)?;
+            self.space_mut(space.id)?.indexes.retain(|index| index.id != id);
             return Ok(Effect::Space(space.id));
         }
         if id != 0 && space.indexes.is_empty() {
             refuse!(ALTER_SPACE, "Space '{}' needs its primary index, number 0, first", space.name);
         }
-        let mut index = decode_index(&change.row)?;
-        if has_pair_parts(&change.row)? {
-            follow_format(&mut index, &space.fields);
-        }
+        let index = decode_index(&change.row)?;
         check_index(&space, &index)?;
+        // The order decides which code a conflict gets.
+        let mut indexes: Vec<_> = space.indexes.iter().filter(|other| other.id != id).collect();
+        indexes.insert(if id == 0 { 0 } else { indexes.len() }, &index);
+        check_types_agree(&space, indexes)?;
         self.load_index(&change.row)?;
-        check_types_agree(self.existing_space(space.id)?)?;
         Ok(Effect::Space(space.id))
     }
 }
@@ -107,9 +96,12 @@ fn check_index(space: &SpaceDef, index: &IndexDef) -> Result<()> {
 }
 
 /// Of any two types given to one field, by the format or by indexes, one must contain the other.
-pub(super) fn check_types_agree(space: &SpaceDef) -> Result<()> {
+pub(super) fn check_types_agree<'a>(
+    space: &SpaceDef,
+    indexes: impl IntoIterator<Item = &'a IndexDef>,
+) -> Result<()> {
     let mut narrowest = HashMap::new();
-    for part in space.indexes.iter().flat_map(|index| &index.parts) {
+    for part in indexes.into_iter().flat_map(|index| &index.parts) {
         let format = space.fields.get(part.field as usize).map_or(FieldType::Any, |def| def.kind);
         let (known, code) = match narrowest.get(&part.field) {
             Some(&kind) => (kind, Code::INDEX_PART_TYPE_MISMATCH),
@@ -127,17 +119,6 @@ pub(super) fn check_types_agree(space: &SpaceDef) -> Result<()> {
         narrowest.insert(part.field, if known.contains(part.kind) { part.kind } else { known });
     }
     Ok(())
-}
-
-/// Parts spelt `[field, type]` have no say in nullability, and take the format's.
-fn has_pair_parts(row: &Row) -> Result<bool> {
-    Ok(row.array(5)?.first().is_some_and(Value::is_array))
-}
-
-pub(super) fn follow_format(index: &mut IndexDef, fields: &[FieldDef]) {
-    for part in &mut index.parts {
-        part.nullable = fields.get(part.field as usize).is_some_and(|field| field.nullable);
-    }
 }
 
 fn decode_index(row: &Row) -> Result<IndexDef> {
@@ -159,7 +140,8 @@ fn decode_index(row: &Row) -> Result<IndexDef> {
         kind @ ("RTREE" | "BITSET") => return unsupported(format!("{kind} indexes")),
         kind => refuse!(INDEX_TYPE, "There is no index type '{kind}'"),
     };
-    let decode_part = if has_pair_parts(row)? { decode_pair_part } else { decode_map_part };
+    let in_pairs = row.array(5)?.first().is_some_and(Value::is_array);
+    let decode_part = if in_pairs { decode_pair_part } else { decode_map_part };
     let parts = row.array(5)?.iter().map(decode_part).collect::<Result<_>>()?;
     Ok(IndexDef { id: row.u32(1)?, name, kind, unique, parts })
 }

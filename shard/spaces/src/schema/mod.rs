@@ -42,8 +42,6 @@ pub struct Schema {
     rights: Map<u32, Arc<access::Effective>>,
     /// Each space's format as it was written, with the keys that mean nothing to us.
     written_formats: Map<u32, Arc<[u8]>>,
-    /// Indexes, as (space, index), whose parts are nullable whenever the format's fields are.
-    following_format: imbl::OrdSet<(u32, u32)>,
     /// Spaces with a row in `_truncate`.
     truncated: imbl::OrdSet<u32>,
     /// Sequences with a row in `_sequence_data`.

@@ -58,12 +58,7 @@ impl Schema {
         check_not_builtin(old, Code::ALTER_SPACE)?;
         space.auto_increment = old.auto_increment;
         space.indexes = old.indexes.clone();
-        for index in &mut space.indexes {
-            if self.following_format.contains(&(space.id, index.id)) {
-                indexes::follow_format(index, &space.fields);
-            }
-        }
-        indexes::check_types_agree(&space)?;
+        indexes::check_types_agree(&space, &space.indexes)?;
         self.put_space(space, &change.row)
     }
 
@@ -180,7 +175,7 @@ fn decode_field(field: &Value, code: Code) -> Result<FieldDef> {
     for setting in settings(map, Code::WRONG_SPACE_FORMAT)? {
         match setting.key {
             _ if column.read(&setting)? => {}
-            "name" => name = Some(setting.str()?),
+            "name" => name = Some(setting.str()?).filter(|name| !name.is_empty()),
             "compression" => setting.require(setting.str()? == "none")?,
             "default" | "default_func" => setting.require(setting.value.is_nil())?,
             "constraint" | "foreign_key" => setting.require_empty()?,

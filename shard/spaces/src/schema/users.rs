@@ -131,12 +131,12 @@ fn read_scramble(arguments: &mut Reader) -> Result<Digest20> {
 }
 
 fn decode_user(row: &Row) -> Result<User> {
-    let (id, owner, name) = (row.u32(0)?, row.u32(1)?, row.name(2, Code::CREATE_USER)?);
     let is_role = match row.str(3)? {
         "user" => false,
         "role" => true,
-        other => refuse!(CREATE_USER, "'{name}' must be a 'user' or a 'role', not '{other}'"),
+        other => refuse!(CREATE_USER, "A user's type is 'user' or 'role', not '{other}'"),
     };
+    let (id, owner, name) = (row.u32(0)?, row.u32(1)?, row.name(2, Code::CREATE_USER)?);
     let mut password_hash = None;
     for method in settings(row.map(4)?, Code::CREATE_USER)? {
         if is_role {
