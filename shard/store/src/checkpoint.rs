@@ -1,6 +1,7 @@
 //! Checkpoints: every core snapshots its spaces while writes go on, then the manifest takes the new
 //! files and lets go of the log that the older snapshots cover.
 
+use std::collections::VecDeque;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -42,6 +43,10 @@ enum Saved {
     Dropped,
 }
 
+/// The header of a frozen space, the position of its last change and the core that logged that;
+/// or why it needs no snapshot.
+type Frozen = Result<(SnapshotHeader, u64, usize), Saved>;
+
 impl Core {
     /// Waits until all that each core has logged is durable. `seal` also vouches for the last batches.
     pub(crate) async fn cut(&self, seal: bool) -> Cut {
@@ -57,12 +62,13 @@ impl Core {
 
     /// Makes writes on every core wait, or lets them go on.
     pub(crate) async fn pause_writes(&self, paused: bool) {
-        self.call_all(async move |core| {
-            let pauses = &mut core.state.borrow_mut().log.pauses;
-            *pauses = if paused { *pauses + 1 } else { *pauses - 1 };
-            core.wake();
-        })
-        .await;
+        self.call_all(async move |core| core.set_paused(paused)).await;
+    }
+
+    fn set_paused(&self, paused: bool) {
+        let pauses = &mut self.state.borrow_mut().log.pauses;
+        *pauses = if paused { *pauses + 1 } else { *pauses - 1 };
+        self.wake();
     }
 
     /// Takes a checkpoint. Runs on the first core.
@@ -76,20 +82,32 @@ impl Core {
         // With no schema change under way, every space with a change before the cut is listed.
         let schema_lock = self.schema_lock.lock().await;
         let (cut, catalog) = (self.cut(false).await, self.catalog());
-        // Without a log to replay, the snapshots must all be of one schema.
-        let _schema_lock = self.shared.settings.durability.is_none().then_some(schema_lock);
+        // Without a log to replay, the snapshots must all be of one schema and one moment. Writes
+        // wait until their core has frozen all its spaces.
+        let unlogged = self.shared.settings.durability.is_none();
+        let _schema_lock = unlogged.then_some(schema_lock);
         let allowance_at_cut = self.shared.log_allowance.swap(u64::MAX, Ordering::Relaxed);
         let previous = Arc::new(folder.manifest().await.snapshots);
 
+        if unlogged {
+            self.pause_writes(true).await;
+        }
         let by_core = self.call_all(async move |core| {
             let mut ids: Vec<_> = catalog.schema.spaces().map(|def| def.id).collect();
             ids.retain(|&id| catalog.home(id) == core.id() && view_source(id).is_none());
             ids.sort_unstable();
-            let mut saved = Vec::new();
+            let (mut frozen, mut saved) = (VecDeque::new(), Vec::new());
+            if unlogged {
+                for &id in &ids {
+                    frozen.push_back(core.freeze_space(id, &previous).await);
+                }
+                core.set_paused(false);
+            }
             for id in ids {
-                saved.push(core.save_space(id, &previous).await);
                 if saved.last().is_some_and(Result::is_err) {
-                    break;
+                    core.visit(id, core.id(), |space| space.close_view(SNAPSHOT_VIEW)).await;
+                } else {
+                    saved.push(core.save_space(id, frozen.pop_front(), &previous).await);
                 }
             }
             saved
@@ -154,45 +172,58 @@ impl Core {
             .await
     }
 
-    /// Snapshots a space whose home is this core.
+    /// Opens a view of a space whose home is this core.
+    async fn freeze_space(self: &Rc<Self>, id: u32, previous: &Arc<Vec<SnapshotEntry>>) -> Frozen {
+        let (folder, previous) = (&self.shared.folder, previous.clone());
+        let (store, file) = (folder.store, folder.new_file_id());
+        let frozen = self.visit(id, self.id(), move |space| {
+            let stream = space.stream.clone();
+            if previous
+                .iter()
+                .filter(|entry| (entry.space, entry.number) == (stream.identity, stream.number))
+                .count()
+                == 2
+            {
+                return Err(stream.identity);
+            }
+            let tuples = if space.def().temporary { 0 } else { space.count() as u64 };
+            if tuples > 0 {
+                space.freeze(SNAPSHOT_VIEW);
+            }
+            let (number, outline) = (stream.number, space.outline());
+            let header = SnapshotHeader {
+                store,
+                file,
+                space: stream.identity,
+                number,
+                outline,
+                sequences: stream.sequences,
+                tuples,
+            };
+            Ok((header, space.last_position()))
+        });
+        match frozen.await {
+            Some((Ok((header, position)), holder)) => Ok((header, position, holder)),
+            Some((Err(identity), _)) => Err(Saved::Unchanged(identity)),
+            None => Err(Saved::Dropped),
+        }
+    }
+
+    /// Snapshots a space whose home is this core, freezing it first unless that was done.
     async fn save_space(
         self: &Rc<Self>,
         id: u32,
+        mut frozen: Option<Frozen>,
         previous: &Arc<Vec<SnapshotEntry>>,
     ) -> Result<Saved, Fault> {
         loop {
-            let (folder, previous) = (&self.shared.folder, previous.clone());
-            let (store, file) = (folder.store, folder.new_file_id());
-            let frozen = self.visit(id, self.id(), move |space| {
-                let stream = space.stream.clone();
-                if previous
-                    .iter()
-                    .filter(|entry| (entry.space, entry.number) == (stream.identity, stream.number))
-                    .count()
-                    == 2
-                {
-                    return Err(stream.identity);
-                }
-                let tuples = if space.def().temporary { 0 } else { space.count() as u64 };
-                if tuples > 0 {
-                    space.freeze(SNAPSHOT_VIEW);
-                }
-                let (number, outline) = (stream.number, space.outline());
-                let header = SnapshotHeader {
-                    store,
-                    file,
-                    space: stream.identity,
-                    number,
-                    outline,
-                    sequences: stream.sequences,
-                    tuples,
-                };
-                Ok((header, space.last_position()))
-            });
-            let (header, position, holder) = match frozen.await {
-                Some((Ok((header, position)), holder)) => (header, position, holder),
-                Some((Err(identity), _)) => return Ok(Saved::Unchanged(identity)),
-                None => return Ok(Saved::Dropped),
+            let attempt = match frozen.take() {
+                Some(frozen) => frozen,
+                None => self.freeze_space(id, previous).await,
+            };
+            let (header, position, holder) = match attempt {
+                Ok(view) => view,
+                Err(needless) => return Ok(needless),
             };
             self.call(holder, async move |core| core.durable(position).await).await;
             let written = self.write_snapshot(&header).await;
@@ -200,7 +231,7 @@ impl Core {
             if let Ok(Some(entry)) = written {
                 return Ok(Saved::Written(entry));
             }
-            folder.discard(&self.io, Kind::Snapshot, file).await;
+            self.shared.folder.discard(&self.io, Kind::Snapshot, header.file).await;
             written?;
         }
     }
