@@ -1,0 +1,10 @@
+//! Tests of the built binary that need no privileges.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod bad_input;
+mod checker;
+mod edit;
+mod kill;
+mod limits;

@@ -1,0 +1,9 @@
+//! Rigs that mount file systems, and so need root, `/dev/fuse`, loop devices and `mkfs.ext4`.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod ext4;
+mod full;
+mod power_cut;
+mod volatile;
