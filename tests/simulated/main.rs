@@ -22,7 +22,8 @@ fn count_up(first: u64, attempt: impl Fn(u64) -> bool + Sync) {
     let (next, over) = (AtomicU64::new(first), AtomicBool::new(false));
     let work = || {
         let _over = support::Raise(&over);
-        while !over.load(Ordering::Relaxed) && attempt(next.fetch_add(1, Ordering::Relaxed)) {}
+        let take = || (!over.load(Ordering::Relaxed)).then(|| next.fetch_add(1, Ordering::Relaxed));
+        while take().is_some_and(&attempt) {}
     };
     std::thread::scope(|scope| {
         (0..std::thread::available_parallelism().unwrap().get())
