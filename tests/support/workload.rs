@@ -140,7 +140,8 @@ impl Workload {
         let index = if numbered || self.random.bool() { BY_GROUP } else { BY_TAG };
         Some(match self.random.u32(..120) {
             _ if space.name.is_none() => Action::CreateSpace(self.sent),
-            _ if *doomed && space.truncated => Action::ForgetTruncation,
+            // That row is in another space, so it goes only once this one has nothing to lose.
+            _ if *doomed && space.truncated && space.indexes.is_empty() => Action::ForgetTruncation,
             _ if *doomed => {
                 space.indexes.last().map_or(Action::DropSpace, |&it| Action::DropIndex(it))
             }
