@@ -33,7 +33,7 @@ impl Datetime {
         .validated()
     }
 
-    fn validated(self) -> Option<Self> {
+    pub fn validated(self) -> Option<Self> {
         let valid = i32::try_from(self.seconds.div_euclid(DAY_SECONDS) + UNIX_EPOCH_DAY).is_ok()
             && i64::from(self.nanos) < SECOND_NANOS
             && (-12 * 60..=14 * 60).contains(&self.offset_minutes)
@@ -101,8 +101,8 @@ pub enum MonthEnd {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Interval {
     /// Years, months, weeks, days, hours, minutes, seconds and nanoseconds, each within an `i32`.
-    amounts: [i64; 8],
-    month_end: MonthEnd,
+    pub amounts: [i64; 8],
+    pub month_end: MonthEnd,
 }
 
 impl Interval {

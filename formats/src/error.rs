@@ -2,9 +2,14 @@
 
 use std::fmt;
 
+/// An error and its causes number at most this many.
+pub const CHAIN_MAX: usize = 128;
+
+const CLIENT_ERROR: &str = "ClientError";
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Code(pub u32);
 
 impl Code {
@@ -34,6 +39,7 @@ impl Code {
     pub const UNKNOWN_UPDATE_OP: Self = Self(28);
     pub const UPDATE_FIELD: Self = Self(29);
     pub const KEY_PART_COUNT: Self = Self(31);
+    pub const PROC_LUA: Self = Self(32);
     pub const NO_SUCH_PROC: Self = Self(33);
     pub const NO_SUCH_INDEX_ID: Self = Self(35);
     pub const NO_SUCH_SPACE: Self = Self(36);
@@ -90,21 +96,66 @@ impl Code {
     pub const UNKNOWN_AUTH_METHOD: Self = Self(249);
 
     pub fn because(self, message: impl Into<String>) -> Error {
-        Error(Box::new((self, message.into())))
+        Details { code: self, message: message.into(), ..Details::default() }.into()
     }
 }
 
 /// Boxed, so that a `Result` on the request path stays as small as its value.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Error(Box<(Code, String)>);
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Details {
+    pub code: Code,
+    pub message: String,
+    /// Tarantool's class of error, unless that is `ClientError`.
+    pub class: Option<String>,
+    /// The name that a program gave to an error of the class `CustomError`.
+    pub custom_type: Option<String>,
+    pub errno: u32,
+    /// The file and line of the program that raised it.
+    pub place: Option<(String, u32)>,
+    pub cause: Option<Error>,
+}
+
+impl Details {
+    pub fn class(&self) -> &str {
+        self.class.as_deref().unwrap_or(CLIENT_ERROR)
+    }
+
+    pub fn set_class(&mut self, class: String) {
+        self.class = (class != CLIENT_ERROR).then_some(class);
+    }
+}
+
+impl From<Details> for Error {
+    fn from(details: Details) -> Self {
+        Self(Box::new(details))
+    }
+}
 
 impl Error {
     pub fn code(&self) -> Code {
-        self.0.0
+        self.0.code
     }
 
     pub fn message(&self) -> &str {
-        &self.0.1
+        &self.0.message
+    }
+
+    pub fn details(&self) -> &Details {
+        &self.0
+    }
+
+    /// This error, then its cause, and so on.
+    pub fn chain(&self) -> impl Iterator<Item = &Details> {
+        std::iter::successors(Some(self), |error| error.0.cause.as_ref()).map(Self::details)
+    }
+
+    /// Makes each error the cause of the one before it, keeping the first [`CHAIN_MAX`].
+    pub fn from_chain(mut chain: Vec<Details>) -> Option<Self> {
+        chain.truncate(CHAIN_MAX);
+        chain.into_iter().rfold(None, |cause, details| Some(Details { cause, ..details }.into()))
     }
 }
 

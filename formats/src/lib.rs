@@ -10,6 +10,8 @@ pub mod definition;
 
 pub mod error;
 
+pub mod error_stack;
+
 pub mod iproto;
 
 pub mod msgpack;

@@ -1,8 +1,9 @@
 //! Replies. Some clients depend on Tarantool's fixed-width length, header and tuple count.
 
 use super::{Header, key, kind};
+use crate::error::Details;
 use crate::msgpack::{Malformed, Pack, Reader};
-use crate::{Code, Error};
+use crate::{Code, Error, error_stack};
 
 /// The length prefix and the header.
 const HEAD_BYTES: usize = 28;
@@ -73,20 +74,7 @@ impl ReplyTo {
         let code = u64::from(error.code().0);
         let mut body = Vec::new();
         body.pack_map(2).pack_uint(key::ERROR_TEXT).pack_str(error.message());
-        // A stack of one: type, file, line, message, errno and code.
-        body.pack_uint(key::ERROR_STACK).pack_map(1).pack_uint(0).pack_array(1).pack_map(6);
-        body.pack_uint(0)
-            .pack_str("ClientError")
-            .pack_uint(1)
-            .pack_str("roundhouse")
-            .pack_uint(2)
-            .pack_uint(0);
-        body.pack_uint(3)
-            .pack_str(error.message())
-            .pack_uint(4)
-            .pack_uint(0)
-            .pack_uint(5)
-            .pack_uint(code);
+        error_stack::pack(error, body.pack_uint(key::ERROR_STACK));
         self.with_body(kind::ERROR | code, &body, out);
     }
 
@@ -107,19 +95,22 @@ pub struct Reply<'a> {
     pub data: &'a [u8],
     pub position: &'a [u8],
     error_text: &'a [u8],
+    error_stack: &'a [u8],
 }
 
 impl<'a> Reply<'a> {
     #[inline]
     pub fn decode(frame: &'a [u8]) -> Result<Self, Malformed> {
         let (header, body) = Header::decode(frame)?;
-        let mut reply = Self { header, data: &[], position: &[], error_text: &[] };
+        let mut reply =
+            Self { header, data: &[], position: &[], error_text: &[], error_stack: &[] };
         let mut reader = Reader::new(body);
         for _ in 0..if body.is_empty() { 0 } else { reader.map()? } {
             match reader.uint()? {
                 key::DATA => reply.data = reader.value()?,
                 key::POSITION => reply.position = reader.str()?,
                 key::ERROR_TEXT => reply.error_text = reader.str()?,
+                key::ERROR_STACK => reply.error_stack = reader.value()?,
                 _ => reader.skip(1)?,
             }
         }
@@ -129,8 +120,13 @@ impl<'a> Reply<'a> {
     #[inline]
     pub fn error(&self) -> Option<Error> {
         (self.header.kind & kind::ERROR != 0).then(|| {
-            Code((self.header.kind & !kind::ERROR) as u32)
-                .because(String::from_utf8_lossy(self.error_text))
+            let stacked = error_stack::decode(self.error_stack).ok();
+            Details {
+                code: Code((self.header.kind & !kind::ERROR) as u32),
+                message: String::from_utf8_lossy(self.error_text).into(),
+                ..stacked.map(|error| error.details().clone()).unwrap_or_default()
+            }
+            .into()
         })
     }
 }

@@ -6,7 +6,7 @@
 mod compute;
 mod draft;
 mod operation;
-mod path;
+pub mod path;
 
 use crate::Result;
 use crate::definition::{FieldDef, FieldType};

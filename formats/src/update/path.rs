@@ -1,6 +1,7 @@
 //! Paths into a tuple, such as `owner.phones[2]["area code"]`.
 
 use super::operation::Fault;
+use crate::msgpack::{Reader, Token};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Step<'a> {
@@ -9,6 +10,30 @@ pub enum Step<'a> {
     Key(&'a [u8]),
     /// `[*]`, which is valid in a path but names no single value.
     Every,
+}
+
+impl Step<'_> {
+    /// The item of an array or map that this step names.
+    pub fn descend(self, value: &[u8]) -> Option<&[u8]> {
+        let mut reader = Reader::new(value);
+        match (reader.token().ok()?, self) {
+            (Token::Array(len), Step::Index(at)) if at < len.into() => reader.skip(at).ok()?,
+            (Token::Map(pairs), Step::Index(at)) => seek(&mut reader, pairs, Token::Uint(at + 1))?,
+            (Token::Map(pairs), Step::Key(key)) => seek(&mut reader, pairs, Token::Str(key))?,
+            _ => return None,
+        }
+        reader.value().ok()
+    }
+}
+
+fn seek(reader: &mut Reader, pairs: u32, key: Token) -> Option<()> {
+    for _ in 0..pairs {
+        if reader.step().ok()? == key {
+            return Some(());
+        }
+        reader.skip(1).ok()?;
+    }
+    None
 }
 
 /// The steps not yet taken. They are parsed one at a time, so an error in one that is never
@@ -40,6 +65,14 @@ impl<'a> Path<'a> {
             _ => None,
         }
         .ok_or(Fault::BAD_PATH)
+    }
+
+    /// The part of `value` that the remaining steps lead to, if there is one.
+    pub fn follow<'v>(mut self, mut value: &'v [u8]) -> Option<&'v [u8]> {
+        while !self.is_finished() {
+            value = self.step().ok()?.descend(value)?;
+        }
+        Some(value)
     }
 
     fn identifier(&mut self, text: &'a [u8]) -> Option<Step<'a>> {
