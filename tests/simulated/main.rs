@@ -103,6 +103,24 @@ fn a_full_disk_refuses_writes_cleanly_and_is_still_read() {
     }
 }
 
+#[test]
+fn a_snapshot_that_ends_during_shutdown_loses_nothing() {
+    count_up(0, |seed| {
+        let _failure = OnFailure(format!("seed {seed}"));
+        let (rig, requests) = (Rig::new(seed), 100 + seed % 100);
+        let script = Script {
+            cores: 1,
+            requests,
+            snapshot_log_bytes: 100_000,
+            closes: true,
+            ..Script::default()
+        };
+        assert!(rig.live(&script, Plan::default()));
+        rig.verify(1);
+        seed < 100
+    });
+}
+
 fn random_script(random: &mut Rng) -> Script {
     let sync_every = random.bool().then_some(Duration::from_millis(2));
     Script {

@@ -99,6 +99,8 @@ impl Rig {
             if script.closes {
                 process.on_first_core(async |core| core.close().await).await;
                 self.promise_until(script, NEVER);
+                // The process lingers for its last replies, and background work goes on.
+                self.machine.io().sleep(Duration::from_millis(20)).await;
             }
         });
         match stop {

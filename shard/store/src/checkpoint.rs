@@ -166,7 +166,10 @@ impl Core {
                 manifest.snapshots.reverse();
                 for log in &mut manifest.logs {
                     log.kept_from = log.replay_from;
-                    log.replay_from = log.end.or(cut.of(log.id)).unwrap_or(log.replay_from);
+                    // A shutdown may have ended this run's logs since the cut, well past it.
+                    let covered =
+                        if log.id.epoch == folder.epoch { cut.of(log.id) } else { log.end };
+                    log.replay_from = covered.unwrap_or(log.replay_from);
                 }
             })
             .await
