@@ -3,6 +3,7 @@
 pub mod greeting;
 pub mod reply;
 pub mod request;
+pub mod sql;
 
 use crate::msgpack::{Malformed, Reader};
 
