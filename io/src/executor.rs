@@ -63,6 +63,7 @@ pub fn run<F: Future>(
     let eventfd = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
     let doorbell = Arc::new(Doorbell { state: AtomicU8::new(AWAKE), eventfd });
     let ring = Ring::new(doorbell.eventfd.as_raw_fd()).map_err(explain_ring_failure)?;
+    cpu.map_or(Ok(()), |cpu| ring.pin_helpers(cpu))?;
     let executor = LocalExecutorBuilder::new(cpu.map_or(Placement::Unbound, Placement::Fixed))
         .io_memory(GLOMMIO_IO_MEMORY_BYTES)
         .ring_depth(16)

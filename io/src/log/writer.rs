@@ -14,7 +14,7 @@ use super::segments::{Maker, Segment, Supply};
 use crate::folder::Folder;
 use crate::{Access, Blocks, Fault, File, Flush, Io};
 
-const WRITES_IN_FLIGHT_MAX: usize = 3;
+const WRITES_IN_FLIGHT_MAX: usize = 4;
 /// A batch is larger only if a single append is.
 const BATCH_BYTES_MAX: usize = 1 << 20;
 const SEAL_AFTER_IDLE: Duration = Duration::from_millis(500);

@@ -146,10 +146,27 @@ impl FileOps for RingFile {
     }
 
     fn write(&self, buffer: Blocks, skip: usize, offset: u64, flush: Flush) -> Op<(Blocks, usize)> {
-        let flags = if flush == Flush::Now { libc::RWF_DSYNC } else { 0 };
-        self.transfer(buffer, skip, |file, bytes, len| {
-            opcode::Write::new(file, bytes, len).offset(offset).rw_flags(flags).build()
-        })
+        let entry =
+            |file, bytes: *mut u8, len| opcode::Write::new(file, bytes, len).offset(offset).build();
+        if flush == Flush::Later {
+            return self.transfer(buffer, skip, entry);
+        }
+        // RWF_DSYNC would save a step, but it finishes on a kernel thread of the CPU that took the
+        // interrupt, and waits a whole scheduler tick if some program is busy there.
+        self.ring.make_room(2);
+        let write = self.transfer(buffer, skip, |file, bytes, len| {
+            entry(file, bytes, len).flags(squeue::Flags::IO_LINK)
+        });
+        let sync = self.sync();
+        async move {
+            let (buffer, count) = write.await?;
+            // A short write cancels its sync, and the sync of its remainder covers both.
+            if skip + count == buffer.len() {
+                sync.await?;
+            }
+            Ok((buffer, count))
+        }
+        .boxed_local()
     }
 
     fn sync(&self) -> Op<()> {

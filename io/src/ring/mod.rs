@@ -81,6 +81,17 @@ impl Ring {
         Ok(Rc::new(ring))
     }
 
+    /// Keeps the kernel's helper threads for this ring, which carry out its syncs, on one CPU.
+    pub(crate) fn pin_helpers(&self, cpu: usize) -> io::Result<()> {
+        // SAFETY: a CPU set is a plain array of bits, and CPU_SET checks its index.
+        let cpus = unsafe {
+            let mut cpus = std::mem::zeroed();
+            libc::CPU_SET(cpu, &mut cpus);
+            cpus
+        };
+        self.uring.borrow().submitter().register_iowq_aff(&cpus)
+    }
+
     fn watch_doorbell(&self) {
         let poll = opcode::PollAdd::new(types::Fd(self.doorbell), libc::POLLIN as u32).multi(true);
         // SAFETY: a poll refers to no memory.
@@ -93,6 +104,13 @@ impl Ring {
         let entry = entry.user_data(purpose.tag(key));
         // SAFETY: the caller's promise.
         while unsafe { self.uring.borrow_mut().submission().push(&entry) }.is_err() {
+            self.submit();
+        }
+    }
+
+    /// Makes sure that the next `entries` go to the kernel together, as linked ones must.
+    fn make_room(&self, entries: usize) {
+        while self.uring.borrow_mut().submission().len() + entries > SUBMISSIONS as usize {
             self.submit();
         }
     }

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::hash::{BuildHasher, Hasher};
 
 use foldhash::quality::FixedState;
-use roundhouse_formats::definition::{IndexDef, IndexKind, KeyPart};
+use roundhouse_formats::definition::{FieldType, IndexDef, IndexKind, KeyPart};
 use roundhouse_formats::msgpack::{Pack, Reader, Token};
 use roundhouse_formats::{Result, refuse, scalar};
 
@@ -15,6 +15,8 @@ pub struct Order {
     own_parts: usize,
     kind: IndexKind,
     hasher: FixedState,
+    /// The only part is an unsigned one that cannot be null.
+    plain_unsigned: bool,
 }
 
 /// A key, or its first parts, ready to be compared with tuples.
@@ -60,7 +62,16 @@ pub fn seek_field(tuple: &[u8], field: u32) -> Option<Reader<'_>> {
 /// An absent field is null.
 #[inline(always)]
 fn field(tuple: &[u8], field: u32) -> Token<'_> {
-    seek_field(tuple, field).and_then(|mut reader| reader.token().ok()).unwrap_or(Token::Nil)
+    match seek_field(tuple, field) {
+        Some(mut reader) => reader.token().unwrap_or(Token::Nil),
+        None => Token::Nil,
+    }
+}
+
+/// The field, if it is the commonest kind of key. This is several times cheaper than a token.
+#[inline(always)]
+fn unsigned_field(tuple: &[u8], field: u32) -> Option<u64> {
+    seek_field(tuple, field)?.uint().ok()
 }
 
 impl Order {
@@ -75,6 +86,10 @@ impl Order {
             );
         }
         Self {
+            plain_unsigned: matches!(
+                parts[..],
+                [KeyPart { kind: FieldType::Unsigned, nullable: false, .. }]
+            ),
             parts,
             own_parts: def.parts.len(),
             kind: def.kind,
@@ -109,12 +124,45 @@ impl Order {
 
     #[inline(always)]
     fn probe_fields<'a>(&self, tuple: &'a [u8], parts: &[KeyPart]) -> Probe<'a> {
+        if self.plain_unsigned
+            && let Some(value) = unsigned_field(tuple, parts[0].field)
+        {
+            return self.probe_unsigned(value);
+        }
+        self.probe_any_fields(tuple, parts)
+    }
+
+    #[inline(never)]
+    fn probe_any_fields<'a>(&self, tuple: &'a [u8], parts: &[KeyPart]) -> Probe<'a> {
         self.probe(parts.len(), field(tuple, parts[0].field), Others::InTuple(tuple))
+    }
+
+    #[inline(always)]
+    fn probe_unsigned(&self, value: u64) -> Probe<'static> {
+        let tree = self.kind == IndexKind::Tree;
+        let rank = if tree { value } else { self.hasher.hash_one(value) };
+        Probe {
+            rank,
+            rank_decides: tree,
+            parts: 1,
+            first: Token::Uint(value),
+            others: Others::InTuple(&[]),
+        }
     }
 
     /// Checks the types in `key`, an array of at most [`all_parts`](Self::all_parts) values.
     #[inline(always)]
     pub fn probe_key<'a>(&self, key: &'a [u8], allow_null: bool) -> Result<Probe<'a>> {
+        if self.plain_unsigned
+            && let Some(value) = unsigned_field(key, 0)
+        {
+            return Ok(self.probe_unsigned(value));
+        }
+        self.probe_any_key(key, allow_null)
+    }
+
+    #[inline(never)]
+    fn probe_any_key<'a>(&self, key: &'a [u8], allow_null: bool) -> Result<Probe<'a>> {
         let mut reader = Reader::new(key);
         let parts = self.parts.len().min(reader.array()? as usize);
         let (mut first, mut others) = (Token::Nil, reader);
@@ -175,12 +223,26 @@ impl Order {
     /// A hash of the index's own parts, all of which `probe` must have.
     #[inline]
     pub fn fingerprint(&self, probe: &Probe<'_>) -> u64 {
-        if self.kind == IndexKind::Hash { probe.rank } else { self.hash(probe) }
+        match probe.first {
+            _ if self.kind == IndexKind::Hash => probe.rank,
+            Token::Uint(value) if self.plain_unsigned => self.hasher.hash_one(value),
+            _ => self.hash(probe),
+        }
     }
 
     /// Compares by value, over the parts that `probe` has: at least one.
     #[inline(always)]
     pub fn compare_values(&self, tuple: &[u8], probe: &Probe<'_>) -> Ordering {
+        if let (Token::Uint(wanted), 1) = (&probe.first, probe.parts)
+            && let Some(value) = unsigned_field(tuple, self.parts[0].field)
+        {
+            return value.cmp(wanted);
+        }
+        self.compare_any_values(tuple, probe)
+    }
+
+    #[inline(never)]
+    fn compare_any_values(&self, tuple: &[u8], probe: &Probe<'_>) -> Ordering {
         match scalar::compare(field(tuple, self.parts[0].field), probe.first) {
             Ordering::Equal if probe.parts > 1 => self.compare_other_values(tuple, probe),
             order => order,

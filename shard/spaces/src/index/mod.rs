@@ -114,19 +114,29 @@ impl Index {
         }
     }
 
-    /// Brings into the cache what lookups of these ranks will read.
+    /// Brings into the cache what lookups of these ranks will read. Returns the likely match of
+    /// each: with none, no tuple has that rank.
     #[inline]
-    pub fn warm(&self, tuples: &Tuples, ranks: &ArrayVec<u64, WARM_MAX>) {
+    pub fn warm(
+        &self,
+        tuples: &Tuples,
+        ranks: &ArrayVec<u64, WARM_MAX>,
+    ) -> [Option<Handle>; WARM_MAX] {
+        let mut likely = [None; WARM_MAX];
+        let mut found = |which: usize, handle| {
+            tuples.prefetch(handle);
+            likely[which] = Some(handle);
+        };
         match &self.table {
-            Table::Tree(tree) => tree.warm(ranks, |_, handle| tuples.prefetch(handle)),
+            Table::Tree(tree) => tree.warm(ranks, found),
             Table::Hash(table) => {
                 ranks.iter().for_each(|&rank| table.prefetch(rank));
-                ranks
-                    .iter()
-                    .filter_map(|&rank| table.find(rank, |_| true))
-                    .for_each(|handle| tuples.prefetch(handle));
+                for (which, &rank) in ranks.iter().enumerate() {
+                    table.find(rank, |_| true).into_iter().for_each(|handle| found(which, handle));
+                }
             }
         }
+        likely
     }
 
     /// Up to `count` tuples from `start` on. A TREE stops early where the rank leaves `only_rank`.

@@ -1,6 +1,7 @@
 //! A space: its tuples, all its indexes, and the walks and alterations under way on it.
 
 mod alter;
+mod get;
 mod restore;
 mod select;
 #[cfg(test)]

@@ -1,0 +1,59 @@
+//! Reading single tuples by a whole unique key, many at a time. Most requests are these.
+
+use arrayvec::ArrayVec;
+use roundhouse_formats::msgpack::Reader;
+
+use super::Space;
+use crate::index::WARM_MAX;
+
+impl Space {
+    /// Calls `answer` for each of the first keys with its tuple and the log position that a reply
+    /// waits for, until that returns false. It also stops before a key that could match several
+    /// tuples or is not valid, which [`select`](Self::select) deals with.
+    #[inline]
+    pub fn get_each<'k>(
+        &mut self,
+        index: u32,
+        keys: impl Iterator<Item = &'k [u8]> + Clone,
+        committed: u64,
+        mut answer: impl FnMut(Option<&[u8]>, u64) -> bool,
+    ) {
+        let Self { indexes, tuples, pending, .. } = self;
+        let Some(index) = indexes.iter().find(|candidate| candidate.def.id == index) else {
+            return;
+        };
+        let order = &*index.order;
+        if order.all_parts() != order.own_parts() || !index.def.unique {
+            return;
+        }
+        let mut ranks = ArrayVec::new();
+        for key in keys.clone().take(WARM_MAX) {
+            match order.probe_key(key, false) {
+                Ok(probe) if Reader::new(key).array() == Ok(order.own_parts() as u32) => {
+                    ranks.push(probe.rank)
+                }
+                _ => break,
+            }
+        }
+        let likely = index.warm(tuples, &ranks);
+        let any_pending = pending.last() > committed;
+        pending.forget_through(committed);
+        for (key, likely) in keys.zip(&likely[..ranks.len()]) {
+            let Ok(probe) = order.probe_key(key, false) else { return };
+            let tuple = match likely.map(|handle| tuples.get(handle)) {
+                Some(other)
+                    if !probe.rank_decides && order.compare_values(other, &probe).is_ne() =>
+                {
+                    index.find(tuples, &probe).map(|handle| tuples.get(handle))
+                }
+                tuple => tuple,
+            };
+            if !answer(
+                tuple,
+                if any_pending { pending.of_key(order.fingerprint(&probe)) } else { 0 },
+            ) {
+                return;
+            }
+        }
+    }
+}
