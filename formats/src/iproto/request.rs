@@ -1,6 +1,7 @@
 //! Request bodies.
 
 use super::{key, kind};
+use crate::definition::iterator;
 use crate::msgpack::{Malformed, Pack, Reader, Token};
 use crate::{Code, Error, Result};
 
@@ -27,7 +28,13 @@ impl<'a> SpaceRequest<'a> {
     #[inline(always)]
     pub fn decode(request_kind: u64, body: &'a [u8]) -> Result<Self> {
         let mut request = Self::default();
-        let present = request.read_fields(body)?;
+        request.fill(request_kind, body).map(|()| request)
+    }
+
+    /// Decodes into a request that has only default values.
+    #[inline(always)]
+    pub fn fill(&mut self, request_kind: u64, body: &'a [u8]) -> Result<()> {
+        let present = self.read_fields(body)?;
         let required = 1 << key::SPACE
             | match request_kind {
                 kind::SELECT => 1 << key::LIMIT | 1 << key::KEY,
@@ -40,9 +47,17 @@ impl<'a> SpaceRequest<'a> {
             return Err(missing_field((required & !present).trailing_zeros().into()));
         }
         if request_kind == kind::UPDATE {
-            request.ops = std::mem::take(&mut request.tuple);
+            self.ops = std::mem::take(&mut self.tuple);
         }
-        Ok(request)
+        Ok(())
+    }
+
+    /// Whether this select asks for no more than the first tuples equal to its key.
+    #[inline]
+    pub fn is_get(&self) -> bool {
+        let paged =
+            self.fetch_position || !self.after_position.is_empty() || !self.after_tuple.is_empty();
+        self.iterator == iterator::EQ && self.offset == 0 && self.limit > 0 && !paged
     }
 
     /// Returns a bit for each key that was present.
@@ -136,6 +151,13 @@ fn saturated(reader: &mut Reader<'_>) -> Result<u32, Malformed> {
 
 #[inline(always)]
 fn array<'a>(reader: &mut Reader<'a>) -> Result<&'a [u8], Malformed> {
+    let start = reader.rest();
+    // Most keys are one integer.
+    if let [0x91, 0..=0x7f | 0xcc..=0xcf, ..] = start {
+        reader.take(1)?;
+        reader.uint()?;
+        return Ok(&start[..start.len() - reader.rest().len()]);
+    }
     reader.clone().array()?;
     reader.value()
 }

@@ -141,7 +141,8 @@ impl<'a> Worker<'a> {
             let sent = self.send_due(now_ns)?;
             let timeout_ms = if sent { 0 } else { self.sleep_ms(now_ns) };
             let ready = self.pipelines.wait(timeout_ms)?;
-            if !ready && !sent && (load.pace != Pace::ClosedLoop || !self.share.spins) {
+            if !ready && !sent {
+                // The kernel may need this CPU to finish a server's disk write.
                 std::thread::yield_now();
             }
             if timeout_ms > 0 || !(ready || sent) {

@@ -9,7 +9,7 @@ use roundhouse_formats::iproto::Header;
 use roundhouse_formats::iproto::reply::ReplyTo;
 use roundhouse_formats::{Result, refuse};
 use roundhouse_spaces::Sequence;
-use roundhouse_spaces::schema::Schema;
+use roundhouse_spaces::schema::{Right, Schema};
 
 use crate::core::FIRST;
 use crate::{Core, Shared};
@@ -62,6 +62,22 @@ impl Catalog {
 
     pub(crate) fn sequence_of(&self, def: &SpaceDef) -> Option<Arc<Sequence>> {
         self.sequences.get(&def.auto_increment?.sequence).cloned()
+    }
+
+    /// `view` is the system view through which the space is read.
+    #[inline]
+    pub(crate) fn check_read(&self, user: u32, def: &SpaceDef, view: Option<u32>) -> Result<()> {
+        self.schema.check_space(
+            user,
+            view.and_then(|view| self.schema.space(view)).map_or(def, |view| view),
+            Right::READ,
+        )
+    }
+
+    #[inline]
+    pub(crate) fn check_write(&self, user: u32, def: &SpaceDef) -> Result<()> {
+        self.schema.check_space(user, def, Right::WRITE)?;
+        self.schema.check_auto_increment(user, def)
     }
 
     #[inline]

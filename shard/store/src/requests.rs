@@ -9,7 +9,7 @@ use roundhouse_formats::iproto::reply::{DATA_HEAD_BYTES, ReplyTo, pack_position}
 use roundhouse_formats::iproto::request::{SpaceRequest, space_of};
 use roundhouse_formats::iproto::{Header, kind, split_frame};
 use roundhouse_formats::{Code, Error, Result, refuse};
-use roundhouse_spaces::schema::{Right, ids, view_source};
+use roundhouse_spaces::schema::{ids, view_source};
 use roundhouse_spaces::{Lookup, Reading, Space};
 
 use crate::client::{BACKLOG_BYTES_MAX, Client, Origin, Replies, Requests};
@@ -81,6 +81,21 @@ impl Outcome {
         }
         self.held_until = self.held_until.max(position);
         &mut self.held
+    }
+
+    #[inline(always)]
+    fn answer(
+        &mut self,
+        call: &Call<'_>,
+        schema_version: u32,
+        tuple: Option<&[u8]>,
+        position: u64,
+        log: &SpaceLog,
+    ) {
+        let replies = self.replies(position, log);
+        ReplyTo { sync: call.header.sync, schema_version }.data(tuple, &mut replies.tail);
+        replies.request_bytes += call.frame.len();
+        self.room -= (DATA_HEAD_BYTES + tuple.map_or(0, <[u8]>::len)) as isize;
     }
 
     #[cold]
@@ -166,11 +181,13 @@ impl Core {
                 }
             }
             rest = &rest[frame.len()..];
-            match SpaceRequest::decode(header.kind, body) {
-                Ok(request) => window.push(Call { frame, header, request }),
-                Err(error) => {
-                    outcome.refuse(frame, state.catalog.reply_to(&header), &error, 0, &state.log)
-                }
+            // Decoded in place: copying a request this large would cost as much as decoding it.
+            window.push(Call { frame, header, request: SpaceRequest::default() });
+            if let Err(error) =
+                window.last_mut().expect("just pushed").request.fill(header.kind, body)
+            {
+                window.pop();
+                outcome.refuse(frame, state.catalog.reply_to(&header), &error, 0, &state.log);
             }
             if window.is_full() {
                 self.run_window(state, origin, &window, &mut outcome, rest.len());
@@ -246,9 +263,6 @@ impl Core {
                     continue;
                 }
             };
-            if calls.len() > 1 {
-                warm(space, calls);
-            }
             let replies = if calls[0].header.kind == kind::SELECT {
                 &mut outcome.ready
             } else {
@@ -266,7 +280,15 @@ impl Core {
                 view: (source != id).then_some(id),
                 allowed: (false, false),
             };
-            for (at, call) in calls.iter().enumerate() {
+            let (mut at, mut warmed) = (0, calls.len() == 1);
+            while at < calls.len() {
+                let gotten = target.get_each(&calls[at..], log, outcome);
+                *requests_served += gotten as u64;
+                at += gotten;
+                let Some(call) = calls.get(at) else { break };
+                if !std::mem::replace(&mut warmed, true) {
+                    warm(target.space, &calls[at..]);
+                }
                 let waits = match target.execute(call, log, scratch, outcome) {
                     Ok(waits) => waits,
                     Err(error) if error.code() == LOG_BUSY => Some(Reason::Log),
@@ -287,6 +309,7 @@ impl Core {
                     break;
                 }
                 *requests_served += 1;
+                at += 1;
             }
             upkeep.watch(target.space);
         }
@@ -331,6 +354,50 @@ struct Target<'a> {
 }
 
 impl Target<'_> {
+    /// Answers the selects of one key that `calls` start with, and returns how many those are. Any
+    /// request that it leaves, for whatever reason, goes through [`execute`](Self::execute).
+    #[inline(always)]
+    fn get_each(&mut self, calls: &[Call<'_>], log: &SpaceLog, outcome: &mut Outcome) -> usize {
+        let (first, version) = (&calls[0], self.catalog.version);
+        let is_plain = |call: &&Call<'_>| {
+            let current =
+                call.header.schema_version == 0 || call.header.schema_version == u64::from(version);
+            call.header.kind == kind::SELECT
+                && current
+                && call.request.is_get()
+                && call.request.index == first.request.index
+        };
+        if !is_plain(&first)
+            || self.view.is_some()
+            || outcome.room < 0
+            || self.check_read().is_err()
+        {
+            return 0;
+        }
+        let (keys, mut answered) =
+            (calls.iter().take_while(is_plain).map(|call| call.request.key), 0);
+        self.space.get_each(
+            first.request.index,
+            keys,
+            log.writer.committed().position(),
+            |tuple, seen| {
+                outcome.answer(&calls[answered], version, tuple, seen, log);
+                answered += 1;
+                outcome.room >= 0
+            },
+        );
+        answered
+    }
+
+    #[inline]
+    fn check_read(&mut self) -> Result<()> {
+        if !self.allowed.0 {
+            self.catalog.check_read(self.origin.user, self.space.def(), self.view)?;
+            self.allowed.0 = true;
+        }
+        Ok(())
+    }
+
     /// Answers a request, or says why it has to wait.
     #[inline(always)]
     fn execute(
@@ -349,7 +416,7 @@ impl Target<'_> {
             return self.select(call, to, log, outcome);
         }
         if !self.allowed.1 {
-            self.catalog.schema.check_space(self.origin.user, self.space.def(), Right::WRITE)?;
+            self.catalog.check_write(self.origin.user, self.space.def())?;
             self.allowed.1 = true;
         }
         if self.space.sequence.is_some() {
@@ -357,14 +424,11 @@ impl Target<'_> {
             log.reserve(call.frame.len() + 2 * WRITE_OVERHEAD_BYTES)?;
         }
         let tuple = self.space.write(call.header.kind, &call.request, log, scratch)?;
-        let replies = outcome.replies(self.space.last_position(), log);
-        to.data(tuple, &mut replies.tail);
-        replies.request_bytes += call.frame.len();
-        outcome.room -= (DATA_HEAD_BYTES + tuple.map_or(0, <[u8]>::len)) as isize;
+        outcome.answer(call, to.schema_version, tuple, self.space.last_position(), log);
         Ok(None)
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn select(
         &mut self,
         call: &Call<'_>,
@@ -376,12 +440,8 @@ impl Target<'_> {
             return Ok(Some(Reason::Slice));
         }
         check_iterator(&call.request)?;
+        self.check_read()?;
         let (schema, user, source) = (&self.catalog.schema, self.origin.user, self.space.def().id);
-        if !self.allowed.0 {
-            let def = self.view.and_then(|view| schema.space(view)).unwrap_or(self.space.def());
-            schema.check_space(user, def, Right::READ)?;
-            self.allowed.0 = true;
-        }
         let visible = |row: &[u8]| schema.is_visible(user, source, row);
         let committed = log.writer.committed();
         let reading = Reading {
@@ -423,7 +483,7 @@ impl Target<'_> {
 }
 
 #[inline]
-fn check_iterator(request: &SpaceRequest<'_>) -> Result<()> {
+pub(crate) fn check_iterator(request: &SpaceRequest<'_>) -> Result<()> {
     if request.iterator > iterator::KNOWN_MAX {
         refuse!(ILLEGAL_PARAMS, "Illegal parameters, iterator {} does not exist", request.iterator);
     }

@@ -152,7 +152,12 @@ impl Core {
             .write(request_kind, request, &mut dry_run, &mut Vec::new())
             .map(drop);
         let Some(row) = dry_run.0 else { return tried.map(|()| Vec::new()) };
-        self.apply_row(user, &catalog, &row).await?;
+        if (def.id, request_kind) == (ids::TRUNCATE, kind::INSERT) {
+            // As in Tarantool, where that is how a copy of the row arrives.
+            self.commit(&row.write, |_| Ok(()), |_| {}).await?;
+        } else {
+            self.apply_row(user, &catalog, &row).await?;
+        }
         let answer =
             row.new_tuple().or(row.old.as_deref()).filter(|_| request_kind != kind::UPSERT);
         Ok(Vec::from_iter(answer.map(Vec::from)))

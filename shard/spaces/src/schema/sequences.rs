@@ -18,6 +18,15 @@ impl Schema {
         self.bindings.range((sequence, 0)..=(sequence, u32::MAX)).map(|(_, generated)| *generated)
     }
 
+    /// Whether `user` may draw from the space's sequence. One that was made for the space comes with it.
+    pub fn check_auto_increment(&self, user: u32, space: &SpaceDef) -> Result<()> {
+        let shared =
+            |auto: &AutoIncrement| self.bindings.get(&(auto.sequence, space.id)) == Some(&false);
+        let sequence =
+            space.auto_increment.filter(shared).and_then(|auto| self.sequence(auto.sequence));
+        sequence.map_or(Ok(()), |sequence| self.check_sequence(user, sequence))
+    }
+
     pub(super) fn load_sequence(&mut self, row: &Row) -> Result<()> {
         self.sequences.put(decode_sequence(row, Code::CREATE_SEQUENCE)?)
     }

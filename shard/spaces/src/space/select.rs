@@ -150,44 +150,13 @@ struct Wanted<'a> {
 impl Space {
     /// Appends the tuples that `request` selects to `out`. `None` means that it has used up a
     /// slice and appended nothing: the caller repeats the request later.
-    #[inline]
     pub fn select(
         &mut self,
         request: &SpaceRequest<'_>,
         reading: &Reading<'_>,
         out: &mut Vec<u8>,
     ) -> Result<Option<Selected>> {
-        let index = self.index(request.index)?;
-        let range = Range::new(index, request)?;
-        let one_key = range.equal && range.key.parts() == index.order.own_parts();
-        let plain = request.offset == 0 && request.limit > 0 && reading.visible.is_none();
-        let paged = request.fetch_position
-            || !request.after_position.is_empty()
-            || !request.after_tuple.is_empty();
-        if !(one_key && plain && !paged && index.order.all_parts() == index.order.own_parts()) {
-            return self.select_range(request, range, reading, out);
-        }
-        let found = index.find(&self.tuples, &range.key);
-        if let Some(handle) = found {
-            out.extend_from_slice(self.tuples.get(handle));
-        }
-        let mut seen = 0;
-        if self.pending.last() > reading.committed {
-            let fingerprint = index.order.fingerprint(&range.key);
-            self.pending.forget_through(reading.committed);
-            seen = self.pending.of_key(fingerprint);
-        }
-        Ok(Some(Selected { count: found.is_some().into(), seen, ..Selected::default() }))
-    }
-
-    #[inline(never)]
-    fn select_range(
-        &mut self,
-        request: &SpaceRequest<'_>,
-        range: Range<'_>,
-        reading: &Reading<'_>,
-        out: &mut Vec<u8>,
-    ) -> Result<Option<Selected>> {
+        let range = Range::new(self.index(request.index)?, request)?;
         self.pending.forget_through(reading.committed);
         let index = self
             .indexes
