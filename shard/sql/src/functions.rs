@@ -32,7 +32,7 @@ pub fn named(name: &str) -> Option<Function> {
         "HEX" => (1..=1, String, |values| hex(&values[0]).map(Value::string)),
         "LEAST" => (2..=ARGUMENTS_MAX, Scalar, |values| pick(values, Ord::min)),
         "LENGTH" | "CHAR_LENGTH" | "CHARACTER_LENGTH" => (1..=1, Integer, length),
-        "LIKE" => (2..=3, Boolean, like),
+        "LIKE" => (2..=3, Integer, like),
         "LOWER" => (1..=1, String, |values| recase(&values[0], str::to_lowercase)),
         "NULLIF" => (2..=2, Scalar, null_if),
         "POSITION" => (2..=2, Integer, position),

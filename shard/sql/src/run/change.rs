@@ -84,6 +84,25 @@ impl Run<'_> {
         if one_row && !may_evict { insert_all() } else { atomically(self.data, insert_all) }
     }
 
+    /// Deletes what a REPLACE conflicts with in secondary indexes, and returns how many rows it
+    /// displaces in all.
+    fn make_room(&self, table: &SpaceDef, new: Fields) -> Result<u64> {
+        let mut displaced = 0;
+        for index in table.indexes.iter().rev().filter(|index| index.unique) {
+            if key_values(index, new).any(|value| value.is_null()) {
+                continue;
+            }
+            let key = &pack_key(index, new);
+            displaced += if index.id == 0 {
+                let request = SpaceRequest { space: table.id, key, limit: 1, ..Default::default() };
+                self.data.select(&request, &mut Vec::new())?.count.into()
+            } else {
+                self.remove(table, index.id, key)?
+            };
+        }
+        Ok(displaced)
+    }
+
     fn insert_row(&self, insert: &Insert, row: Fields, changes: &mut Changes) -> Result<()> {
         let Insert { table, positions, conflict, .. } = insert;
         let value = |column: usize| positions[column].map_or(Value::Null, |at| row.value(at));
@@ -104,12 +123,7 @@ impl Run<'_> {
             value(at).assign(field.kind)?.pack(&mut tuple);
         }
         if *conflict == Conflict::Replace {
-            let new = Fields::split(&tuple, &mut spans)?;
-            for index in table.indexes[1..].iter().filter(|index| index.unique) {
-                if !key_values(index, new).any(|value| value.is_null()) {
-                    changes.rows += self.remove(table, index.id, &pack_key(index, new))?;
-                }
-            }
+            changes.rows += self.make_room(table, Fields::split(&tuple, &mut spans)?)?;
         }
         let request = if *conflict == Conflict::Replace { kind::REPLACE } else { kind::INSERT };
         match self.put(request, table, &tuple, &mut stored) {
