@@ -63,10 +63,15 @@ impl Magnitude {
 }
 
 impl Decimal {
-    fn new(negative: bool, coefficient: u128, scale: i32) -> Option<Self> {
+    pub fn new(negative: bool, coefficient: u128, scale: i32) -> Option<Self> {
         let fits = (1 - DIGITS_MAX..=DIGITS_MAX).contains(&scale)
             && digit_count(coefficient) - scale.min(0) <= DIGITS_MAX;
         fits.then_some(Self { negative, coefficient, scale })
+    }
+
+    /// The arguments of [`Self::new`].
+    pub fn parts(self) -> (bool, u128, i32) {
+        (self.negative, self.coefficient, self.scale)
     }
 
     /// Reads the extension's payload: the scale, then a digit per nibble, then a sign nibble.

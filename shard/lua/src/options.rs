@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use crate::Stack;
 
-/// Laid out as `struct serializer_options` in `serializer.lua`, which holds the Lua names.
+/// Laid out as the struct in `serializer.lua`, which holds the Lua names.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Options {

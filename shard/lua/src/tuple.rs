@@ -36,7 +36,9 @@ pub(crate) const MODULE: Module = Module {
             (c"update", |stack| apply(stack, update)),
             (c"upsert", |stack| apply(stack, upsert)),
             (c"tostring", |stack| {
-                stack.return_bytes(roundhouse_formats::scalar::describe(argument(stack)?.1))
+                argument(stack)?;
+                stack.set_top(1);
+                crate::modules::yaml::one_line(stack)
             }),
         ]);
     },

@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use mlua::ffi;
 use roundhouse_formats::datetime::{Datetime, Interval};
 use roundhouse_formats::decimal::Decimal;
-use roundhouse_formats::msgpack::Token;
+use roundhouse_formats::msgpack::{Reader, Token};
 use uuid::Uuid;
 
 use crate::cdata::{self, Cdata, LUA_TCDATA, Type};
@@ -218,6 +218,13 @@ fn unsupported<'a>(stack: Stack, options: &Options) -> Outcome<Token<'a>> {
     } else {
         Err(format!("unsupported Lua type '{}'", stack.type_name(-1)).into())
     }
+}
+
+/// Replaces the tuple on top, whose bytes these are, with a table.
+pub fn open_tuple(stack: Stack, bytes: &[u8]) -> Outcome<()> {
+    crate::decode::decode(stack, &mut Reader::new(bytes), &Options::DEFAULT)?;
+    stack.replace(-2);
+    Ok(())
 }
 
 /// Replaces the value on top with what `tostring` makes of it.

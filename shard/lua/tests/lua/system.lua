@@ -1,0 +1,36 @@
+package.setsearchroot()
+require('support')(function(is, raises)
+    local clock, errno, fio, strict = require('clock'), require('errno'), require('fio'), require('strict')
+    is({math.abs(clock.time() - os.time()) < 5, type(clock.monotonic64())}, {true, 'cdata'})
+    is(clock.bench(math.abs, -1)[2], 1)
+    is({errno.ENOENT, errno.strerror(errno.ENOENT)}, {2, 'No such file or directory'})
+    os.setenv('ROUNDHOUSE_LUA_TEST', 'x')
+    is({os.getenv('ROUNDHOUSE_LUA_TEST'), os.environ().ROUNDHOUSE_LUA_TEST}, {'x', 'x'})
+    strict.on()
+    raises(function() return undeclared end)
+    strict.off()
+    is(undeclared, nil)
+
+    is({fio.pathjoin('a/', '/b', '', 'c/'), fio.pathjoin(), fio.abspath('/a/../b/./c/')}, {'a/b/c', '.', '/b/c'})
+    is({fio.basename('/a/b.c', '.c'), fio.dirname('a'), fio.dirname('/a/b/'), fio.dirname('/a')},
+       {'b', '.', '/a', '/'})
+    local root = fio.tempdir()
+    local missing, failure = fio.open(root .. '/missing')
+    is({missing, errno(), failure.errno, failure.type}, {nil, errno.ENOENT, errno.ENOENT, 'SystemError'})
+    is(fio.rmdir(root .. '/missing'), false)
+
+    local rocks = root .. '/.rocks/share/tarantool/rock'
+    is({fio.mktree(rocks), fio.mkdir(root .. '/app')}, {true, true})
+    local file = fio.open(rocks .. '/init.lua', {'O_RDWR', 'O_CREAT'}, tonumber('600', 8))
+    is({file:write('return 1'), file:pwrite('7', 7), file:pread(3, 1), file:seek(2)}, {true, true, 'etu', 2})
+    is({file:read(2), file:read(), file:read(1), file:stat().size, file:close()}, {'tu', 'rn 7', '', 8, true})
+    is(bit.band(fio.stat(rocks .. '/init.lua').mode, 511), tonumber('600', 8))
+    package.setsearchroot(root .. '/app')
+    is({package.searchroot(), package.search('rock'), require('rock')}, {root .. '/app', rocks .. '/init.lua', 7})
+
+    is({fio.copytree(rocks, root .. '/copy'), fio.symlink('copy', root .. '/link')}, {true, true})
+    is({fio.listdir(root .. '/copy'), fio.glob(root .. '/c*/*.lua')}, {{'init.lua'}, {root .. '/copy/init.lua'}})
+    is({fio.readlink(root .. '/link'), fio.path.is_link(root .. '/link'), fio.path.is_file(root)},
+       {'copy', true, false})
+    is({fio.unlink(root .. '/link'), fio.rmtree(root), fio.path.exists(root)}, {true, true, false})
+end)

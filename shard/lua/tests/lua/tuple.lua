@@ -1,0 +1,31 @@
+package.setsearchroot()
+require('support')(function(is, raises)
+    local t = box.tuple.new({1, 'a', {y = {5}}, 2.5})
+    is({t[1], t[2], t[3], t[4], t[5], t[0], t.other, #t}, {1, 'a', {y = {5}}, 2.5, nil, nil, nil, 4})
+    is({t['[3].y[1]'], t['[3]["y"]'], t['[3].z']}, {5, {5}})
+    is(tostring(t), "[1, 'a', {'y': [5]}, 2.5]")
+    is(tostring(box.tuple.new({"it's", '\255', box.NULL, true})), "['it''s', !!binary /w==, null, true]")
+    is({box.tuple.is(t), box.tuple.is({}), box.tuple.is(box.NULL), t == nil}, {true, false, false, false})
+    is({#box.tuple.new(), #box.tuple.new(1, 2), #box.tuple.new(t), t:bsize()}, {0, 2, 4, 18})
+    is(t:totable(2, 3), {'a', {y = {5}}})
+    is({t:unpack(4)}, {2.5})
+    is({t:slice(0, 2)}, {1, 'a'})
+    is(t:tomap(), t:totable())
+    is(t:transform(2, 2, 'x'):totable(), {1, 'x', 2.5})
+    is(t:transform(-1, 1):transform(9, 0, 7):totable(), {1, 'a', {y = {5}}, 7})
+    is(t:update({{'+', 1, 2}, {'#', 3, 2}}):totable(), {3, 'a'})
+    is(t:upsert({{'+', 1, 2}, {'+', 2, 1}})[1], 3)
+    is(select(2, pcall(t.update, t, {{'+', 2, 1}})).code, box.error.UPDATE_ARG_TYPE)
+    is(select(2, pcall(box.tuple.new, {a = 1})).code, box.error.TUPLE_NOT_ARRAY)
+    raises(t.transform, t, 0, 1)
+    raises(t.totable, t, 0)
+
+    local row = box.tuple.new({'a', box.NULL, 'a', false, -3, 1e14})
+    is({row:find('a'), row:find(1, 'a'), row:findall('a'), row:find('z')}, {1, 3, {1, 3}})
+    is({row[2], row[4], row[5], tostring(row[6])}, {box.NULL, false, -3, '100000000000000ULL'})
+    for _, iterate in ipairs({pairs, ipairs, row.pairs}) do
+        local seen = {}
+        for _, value in iterate(row) do table.insert(seen, value) end
+        is(seen, row:totable())
+    end
+end)
