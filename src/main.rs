@@ -1,7 +1,13 @@
 //! The `roundhouse` command line. Each subcommand has a file, which only wires other crates.
 
+mod backup;
 mod bench;
+mod check;
+mod connect;
+mod restore;
 mod serve;
+mod snapshot;
+mod status;
 
 use std::process::ExitCode;
 
@@ -18,6 +24,16 @@ enum Command {
     Serve(serve::Args),
     /// Measure a server, alone or against a peer
     Bench(bench::Args),
+    /// Describe a running server
+    Status(status::Args),
+    /// Have a running server take a snapshot, and wait for it
+    Snapshot(snapshot::Args),
+    /// Have a running server copy its data into an empty folder
+    Backup(backup::Args),
+    /// Verify a backup and copy it into an empty data folder
+    Restore(restore::Args),
+    /// Verify the data of a stopped server, or a backup
+    Check(check::Args),
 }
 
 fn main() -> ExitCode {
@@ -36,12 +52,23 @@ fn main() -> ExitCode {
     let result = match command {
         Command::Serve(args) => serve::run(args),
         Command::Bench(args) => bench::run(args),
+        Command::Status(args) => status::run(args),
+        Command::Snapshot(args) => snapshot::run(args),
+        Command::Backup(args) => backup::run(args),
+        Command::Restore(args) => restore::run(args),
+        Command::Check(args) => check::run(args),
     };
-    result.map_or_else(
-        |error| {
+    match result {
+        Err(error) if !is_closed_pipe(&error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+/// Whoever read the output, such as `head`, has had enough. A socket's error has another type.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let outermost = error.chain().next().and_then(|error| error.downcast_ref::<std::io::Error>());
+    outermost.is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
 }

@@ -18,6 +18,16 @@ impl Fault {
     pub fn damaged(path: &Path, offset: u64, cause: impl ToString) -> Self {
         Self::Damaged { path: path.into(), offset, cause: cause.to_string() }
     }
+
+    /// The line to stop with. Damage, and only damage, comes with the way to learn more.
+    pub fn with_advice(&self) -> String {
+        match self {
+            Self::Damaged { .. } => {
+                format!("{self}; `roundhouse check` lists all damage and can salvage the rest")
+            }
+            _ => self.to_string(),
+        }
+    }
 }
 
 /// Says what was being done to which file when an I/O call failed.

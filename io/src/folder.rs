@@ -15,7 +15,7 @@ use roundhouse_formats::stored::{BLOCK_BYTES, Damage, StoreId};
 
 use crate::{Access, At, Blocks, Fault, File, Flush, Io};
 
-const MANIFEST: &str = "manifest";
+pub const MANIFEST: &str = "manifest";
 const MANIFEST_DRAFT: &str = "manifest.draft";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,12 +53,32 @@ pub fn lock(root: &Path) -> Result<fs::File, Fault> {
     let path = root.join("lock");
     let file =
         fs::File::options().create(true).append(true).mode(0o600).open(&path).at("open", &path)?;
+    wait_for_lock(root, file, fs::File::try_lock)
+}
+
+/// Keeps a server out of `root` until the result is dropped, and writes nothing. A folder that was
+/// never served has no lock to take.
+pub fn lock_for_reading(root: &Path) -> Result<Option<fs::File>, Fault> {
+    let path = root.join("lock");
+    match fs::File::open(&path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+        opened => {
+            wait_for_lock(root, opened.at("open", &path)?, fs::File::try_lock_shared).map(Some)
+        }
+    }
+}
+
+fn wait_for_lock(
+    root: &Path,
+    file: fs::File,
+    try_lock: fn(&fs::File) -> Result<(), fs::TryLockError>,
+) -> Result<fs::File, Fault> {
     // A ring can hold the descriptors of a dead process for a moment.
     for _ in 0..400 {
-        match file.try_lock() {
+        match try_lock(&file) {
             Ok(()) => return Ok(file),
             Err(fs::TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(5)),
-            Err(fs::TryLockError::Error(cause)) => return Err(cause).at("lock", &path),
+            Err(fs::TryLockError::Error(cause)) => return Err(cause).at("lock", root),
         }
     }
     Err(Fault::Unusable(format!("the data folder {} is locked by another process", root.display())))
@@ -128,7 +148,8 @@ impl Folder {
         }
     }
 
-    fn new(root: &Path, manifest: Manifest) -> Self {
+    /// The store that `manifest` describes, whatever the folder's own manifest says.
+    pub fn new(root: &Path, manifest: Manifest) -> Self {
         Self {
             root: root.into(),
             store: manifest.store,
@@ -324,7 +345,8 @@ impl From<Setback> for Fault {
     }
 }
 
-async fn files_of(io: &Io, root: &Path, kind: Kind) -> Result<Vec<u64>, Fault> {
+/// The ids of the files of one kind, listed or not.
+pub async fn files_of(io: &Io, root: &Path, kind: Kind) -> Result<Vec<u64>, Fault> {
     let dir = kind.dir(root);
     let id_of = |name: &str| {
         u64::from_str_radix(name.get(..16)?, 16)

@@ -13,4 +13,5 @@ mod table;
 mod workloads;
 
 pub use options::Options;
+pub use server::Endpoint;
 pub use session::run;

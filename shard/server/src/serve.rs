@@ -68,7 +68,8 @@ pub fn serve(options: Options) -> anyhow::Result<()> {
     let http = options.http.iter().map(bind).collect::<anyhow::Result<Vec<_>>>()?;
     let shared = executor::run(None, async |ring| {
         Shared::open(&(Rc::new(ring) as Io), options.store).await
-    })??;
+    })?
+    .map_err(|fault| anyhow::Error::msg(fault.with_advice()))?;
     let admin_path = shared.settings.data.join(ADMIN_SOCKET);
     let admin = listener::bind_private(&admin_path)
         .with_context(|| format!("cannot listen on {}", admin_path.display()))?;
@@ -137,7 +138,7 @@ fn run_core(
         }
         let mut network = Network::new(Shard::new(core), Sockets::new(ring)?, control, census);
         poll_fn(|context| {
-            network.turn(context).unwrap_or_else(|fault| fail(&fault));
+            network.turn(context).unwrap_or_else(|fault| fail(&fault.with_advice()));
             Poll::Pending
         })
         .await

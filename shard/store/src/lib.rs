@@ -7,6 +7,7 @@ mod checkpoint;
 mod client;
 mod core;
 mod journal;
+pub mod offline;
 mod placement;
 mod recovery;
 mod requests;

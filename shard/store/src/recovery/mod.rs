@@ -1,8 +1,9 @@
 //! Starting from a data folder, on all cores: load snapshots, replay logs, derive the schema from
 //! the system spaces, and build the other indexes. Nothing is changed until all of it has passed.
 
-mod replay;
-mod snapshot;
+pub(crate) mod contents;
+pub(crate) mod replay;
+pub(crate) mod snapshot;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -11,16 +12,15 @@ use std::sync::{Arc, Mutex};
 
 use futures::future::try_join_all;
 use roundhouse_formats::config::Declarations;
-use roundhouse_formats::definition::is_system_space;
 use roundhouse_formats::stored::batch::LogId;
 use roundhouse_formats::stored::change::SequenceState;
 use roundhouse_formats::stored::manifest::{LogEntry, Manifest, Mark};
 use roundhouse_io::Fault;
-use roundhouse_io::folder::{Kind, listed_files};
-use roundhouse_io::log::LogReader;
-use roundhouse_spaces::schema::{RowWrite, Schema, ids, view_source};
-use roundhouse_spaces::{Sequence, Space};
+use roundhouse_io::folder::listed_files;
+use roundhouse_spaces::Sequence;
+use roundhouse_spaces::schema::{RowWrite, Schema, ids};
 
+use self::contents::Contents;
 use self::replay::{Rebuilding, Replay, locked};
 use self::snapshot::SnapshotReader;
 use crate::core::FIRST;
@@ -55,7 +55,7 @@ impl Phase {
     }
 }
 
-fn unusable(error: impl std::fmt::Display) -> Fault {
+pub(crate) fn unusable(error: impl std::fmt::Display) -> Fault {
     Fault::Unusable(error.to_string())
 }
 
@@ -74,15 +74,6 @@ impl Core {
         }
         let leftovers = folder.leftovers(&self.io).await?;
         let replay = Arc::new(Replay::new(self.shared.limits.clone()));
-        for def in Schema::builtin().spaces().filter(|def| view_source(def.id).is_none()) {
-            let mut primary_only = (**def).clone();
-            primary_only.indexes.truncate(1);
-            replay.add(Space::new(
-                Arc::new(primary_only),
-                def.id.into(),
-                self.shared.limits.clone(),
-            ));
-        }
         self.load_snapshots(&manifest, &replay).await?;
         let ends = self.replay_logs(&manifest, &replay).await?;
         let is_new = self.place_spaces(replay.finish().collect()).await?;
@@ -140,7 +131,10 @@ impl Core {
             let replays = epoch.iter().cloned().enumerate().map(|(at, log)| {
                 let (replay, phase) = (replay.clone(), phase.clone());
                 self.call(at % self.mailbox.cores(), async move |core| {
-                    Ok::<_, Fault>((log.id, core.replay_log(&log, &replay, &phase).await?))
+                    let advance = |bytes| phase.advance(&core.shared, bytes);
+                    let end =
+                        replay.apply_log(&core.io, &core.shared.folder, &log, advance).await?;
+                    Ok::<_, Fault>((log.id, end))
                 })
             });
             ends.extend(try_join_all(replays).await?);
@@ -148,49 +142,10 @@ impl Core {
         Ok(ends)
     }
 
-    async fn replay_log(
-        &self,
-        log: &LogEntry,
-        replay: &Replay,
-        phase: &Phase,
-    ) -> Result<Mark, Fault> {
-        let folder = &self.shared.folder;
-        let mut reader = LogReader::new(&self.io, folder, log, log.replay_from);
-        while let Some(batch) = reader.next().await? {
-            let mark = batch.mark;
-            replay.apply_batch(batch.payload).map_err(|cause| {
-                Fault::damaged(&folder.path(Kind::Segment, mark.segment), mark.offset, cause)
-            })?;
-            phase.advance(&self.shared, reader.end().offset - mark.offset);
-        }
-        Ok(reader.end())
-    }
-
     /// Derives the schema, sends each space home and builds its indexes there. Returns whether
     /// nothing was ever stored.
     async fn place_spaces(&self, rebuilt: Vec<Rebuilding>) -> Result<bool, Fault> {
-        let mut sequences = BTreeMap::<u32, SequenceState>::new();
-        for state in rebuilt.iter().flat_map(|found| &found.space.stream.sequences) {
-            let newest = sequences.entry(state.id).or_insert(*state);
-            *newest = std::cmp::max_by_key(*newest, *state, |state| state.version);
-        }
-        // A space that was never defined here is one whose start the snapshots had no need to keep.
-        let defined = rebuilt
-            .into_iter()
-            .filter(|found| found.space.stream.number > 0 || is_system_space(found.space.def().id));
-        let mut by_id: BTreeMap<_, _> = defined
-            .filter(|found| !found.dropped)
-            .map(|found| (found.space.def().id, found))
-            .collect();
-
-        let system = || {
-            by_id.values().map(|found| &found.space).filter(|space| is_system_space(space.def().id))
-        };
-        let changes: u64 = system().map(|space| space.stream.number).sum();
-        let rows = || system().flat_map(|space| space.all().map(|row| (space.def().id, row)));
-        let schema = if changes == 0 { Ok(Schema::builtin()) } else { Schema::from_rows(rows()) };
-        let schema =
-            schema.map_err(|error| unusable(format!("the stored schema is not valid: {error}")))?;
+        let Contents { schema, changes, sequences, spaces } = Contents::of(rebuilt)?;
         let mut catalog = Catalog::new(schema.clone(), changes as u32 + 1, self.mailbox.cores());
         for def in schema.sequences() {
             let state = sequences
@@ -201,20 +156,9 @@ impl Core {
         }
 
         let mut by_core: Vec<Vec<_>> = (0..self.mailbox.cores()).map(|_| Vec::new()).collect();
-        for def in schema.spaces().filter(|def| view_source(def.id).is_none()) {
-            let missing = |number| {
-                unusable(format!(
-                    "change {number} of space '{}' is in no snapshot or log",
-                    def.name
-                ))
-            };
-            let Rebuilding { mut space, early, .. } =
-                by_id.remove(&def.id).ok_or_else(|| missing(1))?;
-            if !early.is_empty() {
-                return Err(missing(space.stream.number + 1));
-            }
-            space.sequence = catalog.sequence_of(def);
-            by_core[catalog.home(def.id)].push((def.clone(), Box::new(space)));
+        for (def, mut space) in spaces {
+            space.sequence = catalog.sequence_of(&def);
+            by_core[catalog.home(def.id)].push((def, Box::new(space)));
         }
         let phase = Phase::new(
             "building indexes",

@@ -2,11 +2,20 @@
 //! read those.
 
 use std::collections::BTreeMap;
+use std::error::Error;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use roundhouse_formats::stored::Damage;
 use roundhouse_formats::stored::change::{Change, Entry, Event, Run};
+use roundhouse_formats::stored::manifest::{LogEntry, Mark};
+use roundhouse_io::folder::{Folder, Kind};
+use roundhouse_io::log::LogReader;
+use roundhouse_io::{Fault, Io};
+use roundhouse_spaces::schema::{Schema, view_source};
 use roundhouse_spaces::{Limits, Lookup, Space};
+
+/// No space gets this far, and sums of numbers below it cannot overflow.
+pub(crate) const NUMBER_MAX: u64 = 1 << 58;
 
 /// A space being rebuilt.
 pub(crate) struct Rebuilding {
@@ -32,7 +41,7 @@ fn rebuilding(space: Space) -> Arc<Mutex<Rebuilding>> {
 }
 
 /// Takes the changes before the next run off `payload`.
-fn take_changes<'a>(
+pub(crate) fn take_changes<'a>(
     payload: &mut &'a [u8],
     changes: &mut Vec<Change<'a>>,
 ) -> Result<Option<Run>, Damage> {
@@ -46,9 +55,36 @@ fn take_changes<'a>(
     Ok(None)
 }
 
+/// Passes each run in the payload of a batch to `visit`, with its changes.
+pub(crate) fn for_each_run<E: From<Damage>>(
+    mut payload: &[u8],
+    mut visit: impl FnMut(Run, &[Change<'_>]) -> Result<(), E>,
+) -> Result<(), E> {
+    let mut changes = Vec::new();
+    let mut next_run = take_changes(&mut payload, &mut changes)?;
+    if !changes.is_empty() {
+        return Err(Damage::Undecodable.into());
+    }
+    while let Some(run) = next_run {
+        if !(1..NUMBER_MAX).contains(&run.first) {
+            return Err(Damage::Undecodable.into());
+        }
+        next_run = take_changes(&mut payload, &mut changes)?;
+        visit(run, &changes)?;
+    }
+    Ok(())
+}
+
 impl Replay {
+    /// Starts with the system spaces, empty: no log defines them.
     pub fn new(limits: Limits) -> Self {
-        Self { spaces: Mutex::default(), limits }
+        let replay = Self { spaces: Mutex::default(), limits };
+        for def in Schema::builtin().spaces().filter(|def| view_source(def.id).is_none()) {
+            let mut primary_only = (**def).clone();
+            primary_only.indexes.truncate(1);
+            replay.add(Space::new(Arc::new(primary_only), def.id.into(), replay.limits.clone()));
+        }
+        replay
     }
 
     /// Starts from `space`, in place of any earlier one of its identity.
@@ -56,21 +92,32 @@ impl Replay {
         locked(&self.spaces).insert(space.stream.identity, rebuilding(space));
     }
 
-    pub fn apply_batch(&self, mut payload: &[u8]) -> Result<(), String> {
-        let mut changes = Vec::new();
-        let mut next_run =
-            take_changes(&mut payload, &mut changes).map_err(|damage| damage.to_string())?;
-        if !changes.is_empty() {
-            return Err(Damage::Undecodable.to_string());
+    /// Applies what the newest snapshots may lack, and returns where the log ends. `on_progress`
+    /// hears how many bytes were read.
+    pub async fn apply_log(
+        &self,
+        io: &Io,
+        folder: &Folder,
+        log: &LogEntry,
+        mut on_progress: impl FnMut(u64),
+    ) -> Result<Mark, Fault> {
+        let mut reader = LogReader::new(io, folder, log, log.replay_from);
+        while let Some(batch) = reader.next().await? {
+            let mark = batch.mark;
+            self.apply_batch(batch.payload).map_err(|cause| {
+                Fault::damaged(&folder.path(Kind::Segment, mark.segment), mark.offset, cause)
+            })?;
+            on_progress(reader.end().offset - mark.offset);
         }
-        while let Some(run) = next_run {
-            next_run =
-                take_changes(&mut payload, &mut changes).map_err(|damage| damage.to_string())?;
+        Ok(reader.end())
+    }
+
+    fn apply_batch(&self, payload: &[u8]) -> Result<(), Box<dyn Error>> {
+        for_each_run(payload, |run, changes| {
             let new = || rebuilding(Space::new(Arc::default(), run.space, self.limits.clone()));
             let target = locked(&self.spaces).entry(run.space).or_insert_with(new).clone();
-            locked(&target).apply_run(run.first, &changes).map_err(|error| error.to_string())?;
-        }
-        Ok(())
+            Ok(locked(&target).apply_run(run.first, changes)?)
+        })
     }
 
     /// In order of identity. No batch may be being applied.

@@ -1,0 +1,46 @@
+//! Working on a data folder that no server has open. The folder that is read is never changed.
+
+mod check;
+
+use std::path::Path;
+use std::sync::Arc;
+
+pub use check::{Finding, Verdict, check};
+use roundhouse_io::folder::Folder;
+use roundhouse_io::{Fault, Io};
+use roundhouse_spaces::{Limits, Memory};
+
+use crate::copy_store;
+
+/// What was stored once was within the limits of its day.
+fn no_limits(folder: &Folder) -> Limits {
+    Limits {
+        memory: Arc::new(Memory::new(usize::MAX)),
+        tuple_bytes_max: usize::MAX,
+        hash_seed: folder.store as u64,
+    }
+}
+
+fn no_store(root: &Path) -> Fault {
+    Fault::Unusable(format!(
+        "{} is not a data folder or a finished backup: it has no manifest",
+        root.display()
+    ))
+}
+
+/// Verifies `backup`, copies it into the empty folder `to`, and returns the copy's size.
+pub async fn restore(io: &Io, backup: &Path, to: &Path) -> Result<u64, Fault> {
+    let names = io.list(backup).await;
+    if names
+        .is_ok_and(|names| !names.iter().any(|(name, _)| name == roundhouse_io::folder::MANIFEST))
+    {
+        return Err(no_store(backup));
+    }
+    if let Some(finding) = check(io, backup).await?.damage.first() {
+        return Err(Fault::Unusable(format!(
+            "{finding}; nothing was restored, but `roundhouse check --salvage` can save the rest"
+        )));
+    }
+    let folder = Folder::open(io, backup).await?.ok_or_else(|| no_store(backup))?;
+    copy_store(io, &folder, &folder.manifest().await, to).await
+}

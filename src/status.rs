@@ -1,0 +1,69 @@
+//! `roundhouse status`
+
+use std::io::{Write, stdout};
+
+use anyhow::Context;
+use roundhouse_formats::msgpack::Value;
+use roundhouse_formats::tuple;
+use roundhouse_perf::report::Unit;
+
+use crate::connect::Target;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+    /// Print one JSON object, with sizes in bytes
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let status = args.target.call("roundhouse.status", &tuple![])?;
+    if args.json {
+        return Ok(writeln!(stdout(), "{}", serde_json::to_string(&status)?)?);
+    }
+    let (lists, single): (Vec<_>, Vec<_>) = status
+        .as_map()
+        .context("the server's reply is not a map")?
+        .iter()
+        .partition(|(_, value)| value.is_array());
+    let single = single.iter().map(|(name, value)| vec![heading(name), cell(name, value)]);
+    let mut tables = vec![table(single.collect())];
+    for (_, list) in lists {
+        let rows: Vec<_> =
+            list.as_array().into_iter().flatten().filter_map(Value::as_map).collect();
+        let Some(first) = rows.first() else { continue };
+        let headings = first.iter().map(|(name, _)| heading(name)).collect();
+        let cells =
+            rows.iter().map(|row| row.iter().map(|(name, value)| cell(name, value)).collect());
+        tables.push(table(std::iter::once(headings).chain(cells).collect()));
+    }
+    Ok(write!(stdout(), "{}", tables.join("\n"))?)
+}
+
+fn heading(name: &Value) -> String {
+    name.as_str().unwrap_or_default().trim_end_matches("_us").replace('_', " ")
+}
+
+/// A value's name tells its unit.
+fn cell(name: &Value, value: &Value) -> String {
+    match (name.as_str().unwrap_or_default(), value.as_f64()) {
+        (name, Some(bytes)) if name.ends_with("_bytes") || name.starts_with("memory_") => {
+            Unit::Bytes.show(bytes)
+        }
+        (name, Some(micros)) if name.ends_with("_us") => Unit::Seconds.show(micros / 1e6),
+        _ => value.as_str().map_or_else(|| value.to_string(), String::from),
+    }
+}
+
+fn table(rows: Vec<Vec<String>>) -> String {
+    let width =
+        |column: usize| rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max();
+    let widths: Vec<_> = (0..).map_while(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
+        format!("{}\n", cells.collect::<String>().trim_end())
+    };
+    rows.iter().map(line).collect()
+}
