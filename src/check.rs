@@ -25,11 +25,7 @@ pub fn run(args: Args) -> Result<()> {
     let verdict = read_folder(&args.data, async |io| offline::check(io, &args.data).await)?;
     let report = if args.json { serde_json::to_string(&verdict)? } else { describe(&verdict) };
     let printed = writeln!(stdout(), "{report}");
-    ensure!(
-        verdict.damage.is_empty(),
-        "{} is damaged; --salvage NEWDIR copies what can be saved and says what is lost",
-        args.data.display()
-    );
+    ensure!(verdict.damage.is_empty(), "{} is damaged", args.data.display());
     Ok(printed?)
 }
 

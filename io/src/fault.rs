@@ -23,7 +23,7 @@ impl Fault {
     pub fn with_advice(&self) -> String {
         match self {
             Self::Damaged { .. } => {
-                format!("{self}; `roundhouse check` lists all damage and can salvage the rest")
+                format!("{self}; `roundhouse check` looks for more damage")
             }
             _ => self.to_string(),
         }

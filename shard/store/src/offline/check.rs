@@ -34,7 +34,7 @@ impl fmt::Display for Finding {
 
 #[derive(Debug, Default, Serialize)]
 pub struct Verdict {
-    /// The first damage in each file.
+    /// The first damage in each file. A log is read only as far as its first damage.
     pub damage: Vec<Finding>,
     /// Whether a server would start. Damage to the older snapshots or their log does not stop it.
     pub starts: bool,

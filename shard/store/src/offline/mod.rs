@@ -37,9 +37,7 @@ pub async fn restore(io: &Io, backup: &Path, to: &Path) -> Result<u64, Fault> {
         return Err(no_store(backup));
     }
     if let Some(finding) = check(io, backup).await?.damage.first() {
-        return Err(Fault::Unusable(format!(
-            "{finding}; nothing was restored, but `roundhouse check --salvage` can save the rest"
-        )));
+        return Err(Fault::Unusable(format!("{finding}; nothing was restored")));
     }
     let folder = Folder::open(io, backup).await?.ok_or_else(|| no_store(backup))?;
     copy_store(io, &folder, &folder.manifest().await, to).await
