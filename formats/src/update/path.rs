@@ -68,7 +68,7 @@ impl<'a> Path<'a> {
     }
 
     /// The part of `value` that the remaining steps lead to, if there is one.
-    pub fn follow<'v>(mut self, mut value: &'v [u8]) -> Option<&'v [u8]> {
+    pub fn follow(mut self, mut value: &[u8]) -> Option<&[u8]> {
         while !self.is_finished() {
             value = self.step().ok()?.descend(value)?;
         }

@@ -54,7 +54,8 @@ local function loader(templates, load)
         local file, tried = package.searchpath(name, templates())
         if not file then return tried end
         local chunk, problem = load(file, name)
-        return chunk or error(("cannot load module '%s' from %s: %s"):format(name, file, problem), 0)
+        return chunk or
+            error(("cannot load module '%s' from %s: %s"):format(name, file, problem), 0)
     end
 end
 

@@ -3,12 +3,17 @@ local ffi = require('ffi')
 
 local datetime_t, interval_t = ffi.typeof('struct datetime'), ffi.typeof('struct interval')
 local UNITS = {'year', 'month', 'week', 'day', 'hour', 'min', 'sec', 'nsec'}
-local UNIT_NAMES = {'years', 'months', 'weeks', 'days', 'hours', 'minutes', 'seconds', 'nanoseconds'}
+local UNIT_NAMES =
+    {'years', 'months', 'weeks', 'days', 'hours', 'minutes', 'seconds', 'nanoseconds'}
 local ADJUSTMENTS = {[0] = 'excess', 'none', 'last', excess = 0, none = 1, last = 2}
 local INT32_MAX = 2 ^ 31 - 1
 
-local function is_datetime(value) return type(value) == 'cdata' and ffi.istype(datetime_t, value) end
-local function is_interval(value) return type(value) == 'cdata' and ffi.istype(interval_t, value) end
+local function is_datetime(value)
+    return type(value) == 'cdata' and ffi.istype(datetime_t, value)
+end
+local function is_interval(value)
+    return type(value) == 'cdata' and ffi.istype(interval_t, value)
+end
 
 local function integer(fields, name, low, high)
     local value = fields[name]
@@ -40,7 +45,9 @@ local EPOCH = {year = 1970, month = 1, day = 1, hour = 0, min = 0, sec = 0, nsec
 
 -- The datetime that has these fields, and otherwise those of `base`.
 local function build(fields, base)
-    if type(fields) ~= 'table' then error('a table of fields is needed, not ' .. type(fields), 0) end
+    if type(fields) ~= 'table' then
+        error('a table of fields is needed, not ' .. type(fields), 0)
+    end
     local where, nsec = place(fields) or place(base), nanoseconds(fields, 0, 1e9)
     local year, month = integer(fields, 'year', -5879610, 5879611), integer(fields, 'month', 1, 12)
     local day, hour = integer(fields, 'day', -1, 31), integer(fields, 'hour', 0, 23)
@@ -63,12 +70,18 @@ end
 
 local function to_interval(fields)
     if is_interval(fields) then return fields end
-    if type(fields) ~= 'table' then error('an interval or a table is needed, not ' .. type(fields), 0) end
+    if type(fields) ~= 'table' then
+        error('an interval or a table is needed, not ' .. type(fields), 0)
+    end
     local interval = interval_t()
-    for _, unit in ipairs(UNITS) do interval[unit] = integer(fields, unit, -INT32_MAX, INT32_MAX) or 0 end
+    for _, unit in ipairs(UNITS) do
+        interval[unit] = integer(fields, unit, -INT32_MAX, INT32_MAX) or 0
+    end
     interval.nsec = nanoseconds(fields, -INT32_MAX, INT32_MAX) or 0
     local adjust = fields.adjust or 'none'
-    if type(ADJUSTMENTS[adjust]) ~= 'number' then error("adjust must be 'none', 'last' or 'excess'", 0) end
+    if type(ADJUSTMENTS[adjust]) ~= 'number' then
+        error("adjust must be 'none', 'last' or 'excess'", 0)
+    end
     interval.__adjust = ADJUSTMENTS[adjust]
     return interval
 end
@@ -95,7 +108,9 @@ local function define(ctype, is_same_type, members, metatable)
         end
         return 0
     end
-    function metatable.__eq(a, b) return is_same_type(a) and is_same_type(b) and compare(a, b) == 0 end
+    function metatable.__eq(a, b)
+        return is_same_type(a) and is_same_type(b) and compare(a, b) == 0
+    end
     function metatable.__lt(a, b) return compare(a, b) < 0 end
     function metatable.__le(a, b) return compare(a, b) <= 0 end
     function metatable.__add(a, b)
@@ -144,7 +159,8 @@ define(interval_t, is_interval, UNITS, {
         local parts = {}
         for at, unit in ipairs(UNITS) do
             if self[unit] ~= 0 or unit == 'sec' and #parts == 0 then
-                parts[#parts + 1] = (#parts == 0 and '%+d %s' or '%d %s'):format(self[unit], UNIT_NAMES[at])
+                parts[#parts + 1] =
+                    (#parts == 0 and '%+d %s' or '%d %s'):format(self[unit], UNIT_NAMES[at])
             end
         end
         return table.concat(parts, ', ')

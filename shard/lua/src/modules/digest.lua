@@ -24,7 +24,7 @@ function digest.base64_encode(bytes, options)
     return (text:gsub(LINE, '%0\n'):gsub('\n$', ''))
 end
 
--- A module that hashes a string when called, and whose `new` makes an object that takes it in parts.
+-- A module that hashes a string when called. Its `new` makes an object that takes it in parts.
 local function incremental(module, methods)
     function methods:copy() return table.deepcopy(self) end
     function module.new(options)

@@ -17,7 +17,8 @@ local function combined(value, constants, default)
     if type(value) == 'number' or value == nil then return value or default end
     local bits = 0
     for _, name in ipairs(type(value) == 'table' and value or {value}) do
-        bits = bit.bor(bits, constants[name] or error(("there is no constant '%s'"):format(name), 3))
+        bits = bit.bor(bits, constants[name] or
+            error(("there is no constant '%s'"):format(name), 3))
     end
     return bits
 end
@@ -27,7 +28,9 @@ for name in ('chdir chown link rename rmdir rmtree symlink truncate unlink utime
     fio[name] = function(...) return succeeded(native[name](...)) end
 end
 
-function fio.mkdir(path, mode) return succeeded(native.mkdir(path, combined(mode, native.mode, 511))) end
+function fio.mkdir(path, mode)
+    return succeeded(native.mkdir(path, combined(mode, native.mode, 511)))
+end
 function fio.chmod(path, mode) return succeeded(native.chmod(path, combined(mode, native.mode))) end
 
 function fio.umask(mask)
@@ -61,7 +64,9 @@ function fio.pathjoin(...)
     local parts = {}
     for at = 1, select('#', ...) do
         local part = select(at, ...)
-        if type(part) ~= 'string' then error(('part %d of the path is not a string'):format(at), 2) end
+        if type(part) ~= 'string' then
+            error(('part %d of the path is not a string'):format(at), 2)
+        end
         if part ~= '' then parts[#parts + 1] = part end
     end
     return #parts == 0 and '.' or (table.concat(parts, '/'):gsub('/+', '/'):gsub('(.)/$', '%1'))
@@ -81,7 +86,11 @@ end
 function fio.abspath(path)
     local parts = {}
     for part in (path:startswith('/') and path or fio.cwd() .. '/' .. path):gmatch('[^/]+') do
-        if part == '..' then table.remove(parts) elseif part ~= '.' then table.insert(parts, part) end
+        if part == '..' then
+            table.remove(parts)
+        elseif part ~= '.' then
+            table.insert(parts, part)
+        end
     end
     return '/' .. table.concat(parts, '/')
 end
@@ -109,7 +118,8 @@ function fio.copytree(from, to)
         if fio.path.is_link(source) then
             copied, failure = fio.symlink(fio.readlink(source), target)
         else
-            copied, failure = (fio.path.is_dir(source) and fio.copytree or fio.copyfile)(source, target)
+            copied, failure =
+                (fio.path.is_dir(source) and fio.copytree or fio.copyfile)(source, target)
         end
         if not copied then break end
     end

@@ -147,7 +147,9 @@ end)
 local function if_passes(test, state, ...)
     if state ~= nil and test(...) then return state, ... end
 end
-local function take_while_gen(param, state) return if_passes(param[3], param[1](param[2], state)) end
+local function take_while_gen(param, state)
+    return if_passes(param[3], param[1](param[2], state))
+end
 local take_while = define('take_while', 1, function(test, gen, param, state)
     return wrap(take_while_gen, {gen, param, test}, state)
 end)
@@ -196,7 +198,9 @@ define('map', 1, function(transform, gen, param, state)
 end)
 
 local function numbered(number, state, ...) return restate(number + 1, state, number, ...) end
-local function enumerate_gen(param, state) return numbered(state[1], param[1](param[2], state[2])) end
+local function enumerate_gen(param, state)
+    return numbered(state[1], param[1](param[2], state[2]))
+end
 local enumerate = define('enumerate', 0, function(gen, param, state)
     return wrap(enumerate_gen, {gen, param}, {1, state})
 end)
@@ -269,8 +273,12 @@ local best = define('min_by minimum_by max_by maximum_by', 1, function(choose, g
     if following == nil then error('the iterator is empty', 2) end
     return foldl(function(a, b) return choose(a, b) end, first, gen, param, following)
 end)
-define('min minimum', 0, function(...) return best(function(a, b) return b < a and b or a end, ...) end)
-define('max maximum', 0, function(...) return best(function(a, b) return b > a and b or a end, ...) end)
+define('min minimum', 0, function(...)
+    return best(function(a, b) return b < a and b or a end, ...)
+end)
+define('max maximum', 0, function(...)
+    return best(function(a, b) return b > a and b or a end, ...)
+end)
 
 define('totable', 0, function(gen, param, state)
     local array, count = {}, 0
@@ -341,7 +349,9 @@ local function or_restart(param, state, ...)
     return state, ...
 end
 local function cycle_gen(param, state) return or_restart(param, param[1](param[2], state)) end
-define('cycle', 0, function(gen, param, state) return wrap(cycle_gen, {gen, param, state}, state) end)
+define('cycle', 0, function(gen, param, state)
+    return wrap(cycle_gen, {gen, param, state}, state)
+end)
 
 -- Calling the module makes its functions global.
 return setmetatable(fun, {__call = function(_, override)

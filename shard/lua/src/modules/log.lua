@@ -1,7 +1,8 @@
 -- Writes to the server's log.
 local native = ...
 
-local LEVELS = {fatal = 0, syserror = 1, error = 2, crit = 3, warn = 4, info = 5, verbose = 6, debug = 7}
+local LEVELS =
+    {fatal = 0, syserror = 1, error = 2, crit = 3, warn = 4, info = 5, verbose = 6, debug = 7}
 local cfg = {level = LEVELS.info, format = 'plain'}
 
 local function render(message, ...)
@@ -41,7 +42,9 @@ end
 local setters = {level = log.level, format = log.log_format}
 log.cfg = setmetatable(cfg, {__call = function(_, options)
     for name, value in pairs(options or {}) do
-        if not setters[name] then error(("the log option '%s' is not supported"):format(name), 2) end
+        if not setters[name] then
+            error(("the log option '%s' is not supported"):format(name), 2)
+        end
         setters[name](value)
     end
 end})

@@ -129,7 +129,8 @@ function methods:check()
     self.checked = true
     local passed = self.planned == self.total and self.failed == 0
     if self.parent then
-        self.parent:ok(passed, self.name, {planned = self.planned, run = self.total, failed = self.failed})
+        self.parent:ok(passed, self.name,
+            {planned = self.planned, run = self.total, failed = self.failed})
     elseif self.planned ~= self.total then
         self:diag('bad plan: planned %d run %d', self.planned, self.total)
     elseif not passed then
