@@ -88,6 +88,16 @@ impl Code {
     pub const NO_SUCH_SEQUENCE: Self = Self(145);
     pub const SEQUENCE_OVERFLOW: Self = Self(147);
     pub const SPACE_FIELD_IS_DUPLICATE: Self = Self(149);
+    pub const FUNCTION_TX_ACTIVE: Self = Self(30);
+    pub const TIMEOUT: Self = Self(78);
+    pub const TRANSACTION_CONFLICT: Self = Self(97);
+    pub const SUB_STMT_MAX: Self = Self(121);
+    pub const COMMIT_IN_SUB_STMT: Self = Self(122);
+    pub const ROLLBACK_IN_SUB_STMT: Self = Self(123);
+    pub const TRANSACTION_YIELD: Self = Self(154);
+    pub const UNABLE_TO_PROCESS_IN_STREAM: Self = Self(229);
+    pub const UNABLE_TO_PROCESS_OUT_OF_STREAM: Self = Self(230);
+    pub const TRANSACTION_TIMEOUT: Self = Self(231);
     pub const NULLABLE_PRIMARY: Self = Self(152);
     pub const NO_SUCH_GROUP: Self = Self(155);
     pub const NO_SUCH_SAVEPOINT: Self = Self(61);

@@ -3,6 +3,7 @@
 mod blocks;
 pub mod client;
 pub mod executor;
+pub mod coroutine;
 mod fault;
 pub mod folder;
 pub mod listener;

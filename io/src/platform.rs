@@ -47,6 +47,8 @@ pub trait Platform {
     fn sync_dir(&self, dir: &Path) -> Op<()>;
     fn free_bytes(&self, dir: &Path) -> Op<u64>;
     fn sleep(&self, time: Duration) -> LocalBoxFuture<'static, ()>;
+    /// The time since some fixed moment. It never goes back.
+    fn now(&self) -> Duration;
     /// The CPU time that this thread has used.
     fn cpu_time(&self) -> Duration;
     /// Unpredictable, except in a simulation.

@@ -102,7 +102,11 @@ impl Platform for Rc<Ring> {
             .boxed_local()
     }
 
-    fn cpu_time(&self) -> Duration {
+    fn now(&self) -> Duration {
+ clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has this clock").into()
+}
+
+fn cpu_time(&self) -> Duration {
         clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).expect("Linux has this clock").into()
     }
 

@@ -290,8 +290,16 @@ impl Order {
 
     /// Appends, as an array, the key that finds this tuple and no other.
     pub fn pack_key(&self, tuple: &[u8], out: &mut Vec<u8>) {
-        out.pack_array(self.parts.len() as u32);
-        for part in &self.parts {
+        Self::pack_parts(&self.parts, tuple, out);
+    }
+
+    pub fn pack_own_key(&self, tuple: &[u8], out: &mut Vec<u8>) {
+        Self::pack_parts(&self.parts[..self.own_parts], tuple, out);
+    }
+
+    fn pack_parts(parts: &[KeyPart], tuple: &[u8], out: &mut Vec<u8>) {
+        out.pack_array(parts.len() as u32);
+        for part in parts {
             out.pack_raw(
                 seek_field(tuple, part.field)
                     .and_then(|mut reader| reader.value().ok())

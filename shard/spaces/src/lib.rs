@@ -11,8 +11,10 @@ mod sequence;
 mod space;
 mod tuples;
 mod view;
+mod watch;
 
 pub use memory::{Garbage, Memory};
 pub use sequence::Sequence;
 pub use space::{Journal, Limits, Loader, Lookup, Reading, Selected, Space, Stream, Write};
 pub use view::{Piece, ViewId};
+pub use watch::Watch;

@@ -6,6 +6,8 @@ use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
 
+use crate::watch::Footprint;
+
 /// A range read looks at this many changes, and assumes that it saw the older ones.
 const RANGE_CHECKS_MAX: usize = 2048;
 const CAPACITY_KEPT: usize = 8192;
@@ -44,9 +46,19 @@ impl Pending {
         self.last = position;
     }
 
+    /// Gives the touches of a transaction, which are the newest, their position. Undone ones get
+    /// that of the change before them.
+    pub fn settle(&mut self, position: u64) {
+        let first = self.touches.partition_point(|touch| touch.position < u64::MAX);
+        let before = first.checked_sub(1).map_or(0, |at| self.touches[at].position);
+        self.last = position.max(before).max(self.whole_space);
+        self.touches.range_mut(first..).for_each(|touch| touch.position = self.last);
+        self.unindexed = self.unindexed.max(self.touches.len() - first);
+    }
+
     pub fn touch_all(&mut self, position: u64) {
         self.last = self.last.max(position);
-        self.whole_space = self.last;
+ self.whole_space = self.whole_space.max(position);
     }
 
     #[inline]
@@ -69,6 +81,13 @@ impl Pending {
         }
     }
 
+    pub fn of(&mut self, footprint: Footprint) -> u64 {
+        match footprint {
+            Footprint::Key(fingerprint) => self.of_key(fingerprint),
+            Footprint::Ranks(index, ranks) => self.of_range(index, ranks),
+        }
+    }
+
     /// What a read of one whole key waits for.
     pub fn of_key(&mut self, fingerprint: u64) -> u64 {
         let fresh = self.touches.range(self.touches.len() - std::mem::take(&mut self.unindexed)..);
@@ -81,7 +100,7 @@ impl Pending {
     }
 
     /// What a read of these ranks of an index waits for.
-    pub fn of_range(&self, index: u32, ranks: RangeInclusive<u64>) -> u64 {
+    fn of_range(&self, index: u32, ranks: RangeInclusive<u64>) -> u64 {
         let mut newest_first = self.touches.iter().rev().enumerate();
         let seen = newest_first.find(|(age, touch)| {
             *age == RANGE_CHECKS_MAX || touch.index == index && ranks.contains(&touch.rank)

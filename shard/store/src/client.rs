@@ -21,7 +21,7 @@ impl Client {
     }
 
     /// Unique among live clients. A session is closed only once all its requests are answered.
-    pub(crate) fn id(&self) -> ViewId {
+    pub fn id(&self) -> ViewId {
         (self.core as u64) << 32 | self.session as u64
     }
 
@@ -69,6 +69,10 @@ pub struct Replies {
     pub tail: Vec<u8>,
     /// The size of the frames that they answer.
     pub request_bytes: usize,
+    /// The same for procedures, which are counted apart because they can wait for ever.
+    pub procedure_bytes: usize,
+    /// The size of the procedures that have run up to their end or their first yield.
+    pub started_bytes: usize,
 }
 
 impl Replies {

@@ -20,7 +20,8 @@ use crate::journal::SpaceLog;
 use crate::placement::Place;
 use crate::stalled::Stalled;
 use crate::upkeep::Upkeep;
-use crate::{Catalog, Seat, Shared};
+use crate::lease::Lease;
+use crate::{Catalog, Seat, Shared, Summons};
 
 /// The core that owns the schema, and the only one that borrows spaces.
 pub(crate) const FIRST: usize = 0;
@@ -28,6 +29,7 @@ pub(crate) const FIRST: usize = 0;
 pub(crate) enum Message {
     Requests(Requests),
     Replies(Arc<Client>, Replies),
+Summons(Summons),
     Run(Box<dyn FnOnce(&Rc<Core>) + Send>),
     /// Something that the receiver may be waiting for has happened.
     Nudge,
@@ -39,6 +41,10 @@ pub(crate) struct State {
     pub places: HashMap<u32, Place>,
     pub log: SpaceLog,
     pub stalled: Stalled,
+    /// The spaces that the first core has borrowed.
+    pub leases: HashMap<u32, Lease>,
+    /// The spaces that a fiber has touched and may have changed, while it waits without yielding.
+    pub reserved: Vec<u32>,
     /// Replies that saw a change not yet committed, with its position.
     pub held: VecDeque<(u64, Arc<Client>, Replies)>,
     pub upkeep: Upkeep,
@@ -53,6 +59,7 @@ pub struct Core {
     pub(crate) mailbox: Mailbox<Message>,
     /// Replies for this core's own sessions.
     arrived: RefCell<Vec<(usize, Replies)>>,
+pub(crate) summoned: RefCell<VecDeque<Summons>>,
     tasks: Tasks<Fault>,
     waker: OnceCell<Waker>,
     pub(crate) slice_max: Cell<Duration>,
@@ -68,7 +75,7 @@ impl Core {
             catalog: Arc::new(Catalog::builtin(mailbox.cores())),
             places: HashMap::default(),
             log: SpaceLog::new(&io, &shared, mailbox.core()),
-            stalled: Stalled::default(),
+            stalled: Stalled::default(),leases: HashMap::default(), reserved: Vec::new(),
             held: VecDeque::new(),
             upkeep: Upkeep::default(),
             scratch: Vec::new(),
@@ -79,7 +86,7 @@ impl Core {
             shared,
             state: RefCell::new(state),
             mailbox,
-            arrived: RefCell::default(),
+            arrived: RefCell::default(),summoned: RefCell::default(),
             tasks: Tasks::default(),
             waker: OnceCell::new(),
             slice_max: Cell::default(),
@@ -110,7 +117,8 @@ impl Core {
             Message::Replies(client, replies) => {
                 self.arrived.borrow_mut().push((client.session, replies))
             }
-            Message::Run(run) => {
+            Message::Summons(summons) => self.summon(summons),
+Message::Run(run) => {
                 run(self);
                 self.wake();
             }
@@ -165,6 +173,16 @@ impl Core {
         } else {
             self.mailbox.send(client.core, Message::Replies(client.clone(), replies));
         }
+    }
+
+    /// Sends a client replies once the log has committed `position`.
+    pub(crate) fn hold(&self, state: &mut State, position: u64, client: &Arc<Client>, replies: Replies) {
+        if state.log.writer.committed().covers(position) {
+            return self.reply(client, replies);
+        }
+        client.add_backlog(replies.bytes());
+        let at = state.held.partition_point(|(earlier, ..)| *earlier <= position);
+        state.held.insert(at, (position, client.clone(), replies));
     }
 
     fn release_held(&self) {
@@ -225,6 +243,11 @@ impl Core {
     /// Waits, in a task, for something in this core's state. It is checked on every turn.
     pub(crate) async fn until<T>(&self, mut check: impl FnMut(&mut State) -> Option<T>) -> T {
         poll_fn(|_| check(&mut self.state.borrow_mut()).map_or(Poll::Pending, Poll::Ready)).await
+    }
+
+    /// Waits until the log has room for `bytes`, or is known to be full.
+    pub(crate) async fn log_room(&self, bytes: usize) -> roundhouse_formats::Result<()> {
+        self.until(|state| state.log.try_reserve(bytes)).await
     }
 
     /// Waits until the log is synced through `position`, whatever the durability setting.

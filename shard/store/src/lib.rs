@@ -1,6 +1,7 @@
 //! Durable spaces spread over cores: where a request runs, when its reply may leave, and how the
 //! spaces reach the disk and come back.
 
+mod access;
 mod backup;
 mod catalog;
 mod checkpoint;
@@ -8,6 +9,7 @@ mod client;
 mod core;
 mod journal;
 pub mod offline;
+mod lease;
 mod placement;
 mod recovery;
 mod requests;
@@ -15,6 +17,7 @@ mod schema_change;
 mod settings;
 mod stalled;
 mod status;
+mod summons;
 mod upkeep;
 
 pub use backup::copy_store;
@@ -24,3 +27,5 @@ pub use requests::changes_schema;
 pub use settings::{Seat, Settings, Shared};
 
 pub use self::core::Core;
+pub use access::{Access, Database, Replacement, SequenceStep, Triggers};
+pub use summons::Summons;

@@ -53,7 +53,7 @@ impl State {
 impl Core {
     /// Takes a space out of this core once its changes are durable, leaving `instead`.
     pub(crate) async fn release(&self, id: u32, instead: Option<Place>) -> Box<Space> {
-        self.state.borrow_mut().detain(id);
+        self.until(|state| (!state.reserved.contains(&id)).then(|| state.detain(id))).await;
         let position = self.state.borrow_mut().space(id).last_position();
         self.durable(position).await;
         self.wake();
@@ -66,23 +66,23 @@ impl Core {
         space
     }
 
-    /// Brings a space from its home to this core, which is the first.
-    pub(crate) async fn borrow_space(&self, id: u32, home: usize) {
-        if home != FIRST {
-            self.call(home, async move |core| {
-                let space = core.release(id, Some(Place::Lent)).await;
-                // Sent before any request can be relayed, so it arrives before them.
-                core.run_on(FIRST, |first| first.state.borrow_mut().install(space));
-            })
-            .await;
-        }
+    /// Brings a space from its home to this core, which is the first. Returns whether it exists.
+    pub(crate) async fn borrow_space(&self, id: u32, home: usize) -> bool {
+        self.call(home, async move |core| {
+            if !matches!(core.state.borrow().places.get(&id), Some(Place::Here(_))) {
+                return false;
+            }
+            let space = core.release(id, Some(Place::Lent)).await;
+            // Sent before any request can be relayed, so it arrives before them.
+            core.run_on(FIRST, |first| first.state.borrow_mut().install(space));
+            true
+        })
+        .await
     }
 
     /// Sends a space from this core, which is the first, to its home.
     pub(crate) async fn return_space(&self, id: u32, home: usize) {
-        if home == FIRST {
-            return;
-        }
+        
         // The answer comes after every request that was relayed.
         self.call(home, async move |core| {
             drop(core.state.borrow_mut().places.insert(id, Place::Returning))
@@ -109,21 +109,22 @@ impl Core {
         T: Send + 'static,
         W: FnOnce(&mut Space) -> T + Send + 'static,
     {
-        let attempt = move |core: &Self, work: W| match core.state.borrow_mut().places.get_mut(&id)
-        {
-            Some(Place::Here(space) | Place::Leaving(space)) => {
-                Ok(Some((core.slice(|| work(space)), core.id())))
+        let attempt = async move |core: &Self, work: W| {
+            // A reserved space may hold writes that are yet to be undone.
+            core.until(|state| (!state.reserved.contains(&id)).then_some(())).await;
+            match core.state.borrow_mut().places.get_mut(&id) {
+                Some(Place::Here(space) | Place::Leaving(space)) => Ok(Some((core.slice(|| work(space)), core.id()))),
+                Some(Place::Lent | Place::Returning) => Err((work, FIRST)),
+                None if core.id() == home => Ok(None),
+                None => Err((work, home)),
             }
-            Some(Place::Lent | Place::Returning) => Err((work, FIRST)),
-            None if core.id() == home => Ok(None),
-            None => Err((work, home)),
         };
         let mut at = self.id();
         loop {
             let attempted = if at == self.id() {
-                attempt(self, work)
+                attempt(self, work).await
             } else {
-                self.call(at, async move |core| attempt(&core, work)).await
+                self.call(at, async move |core| attempt(&core, work).await).await
             };
             match attempted {
                 Ok(result) => return result,

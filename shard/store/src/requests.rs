@@ -219,9 +219,8 @@ impl Core {
             self.reply(&origin.client, ready);
         }
         if held.request_bytes > 0 {
-            origin.client.add_backlog(held.bytes());
-            let at = state.held.partition_point(|(position, ..)| *position <= held_until);
-            state.held.insert(at, (held_until, origin.client.clone(), held));
+            self.hold(state, held_until, &origin.client, held);
+
         }
         waiting.filter(|(_, frames)| !frames.is_empty())
     }
@@ -234,7 +233,7 @@ impl Core {
         outcome: &mut Outcome,
         bytes_to_come: usize,
     ) {
-        let State { catalog, places, log, scratch, upkeep, requests_served, .. } = state;
+        let State { catalog, places, log, stalled, scratch, upkeep, requests_served, .. } = state;
         for calls in window.chunk_by(|a, b| a.request.space == b.request.space) {
             if let Some((reason, _)) = outcome.waiting {
                 outcome.wait(reason, calls);
@@ -243,6 +242,12 @@ impl Core {
             let id = calls[0].request.space;
             let source = if is_system_space(id) { view_source(id).unwrap_or(id) } else { id };
             let space = match places.get_mut(&source) {
+                Some(Place::Here(space)) if space.has_triggers && calls.iter().any(|call| call.header.kind != kind::SELECT) => {
+                    self.divert(origin, calls.iter().map(|call| call.frame).collect::<Vec<_>>().concat());
+                    stalled.begin_diversion(&origin.client);
+                    outcome.wait(Reason::Diverted, &[]);
+                    continue;
+                }
                 Some(Place::Here(space)) => space,
                 Some(Place::Leaving(_) | Place::Returning) => {
                     outcome.wait(Reason::Moving, calls);
@@ -447,7 +452,7 @@ impl Target<'_> {
         let reading = Reading {
             reader: self.origin.client.id(),
             committed: committed.position(),
-            visible: self.view.map(|_| &visible as _),
+            visible: self.view.map(|_| &visible as _), watch: None,
         };
         let out = &mut outcome.ready.tail;
         let start = out.len();

@@ -9,6 +9,7 @@ use roundhouse_formats::iproto::request::SpaceRequest;
 use roundhouse_formats::iproto::{Header, kind};
 use roundhouse_formats::msgpack::Pack;
 use roundhouse_formats::stored::change::{Change, Event, SequenceState};
+use roundhouse_formats::stored::snapshot::take_tuple;
 use roundhouse_formats::{Code, Result, refuse};
 use roundhouse_io::yield_now;
 use roundhouse_spaces::schema::{Effect, Right, RowWrite, ids, view_source};
@@ -90,7 +91,7 @@ impl State {
     }
 
     /// Logs a sequence's state where it outlives the spaces that draw from it.
-    fn keep_sequence(&mut self, state: SequenceState) {
+    pub fn keep_sequence(&mut self, state: SequenceState) {
         self.log_event(ids::SEQUENCE_DATA, Event::Sequence(state));
     }
 }
@@ -164,19 +165,16 @@ impl Core {
     }
 
     fn select_rows(&self, request: &SpaceRequest<'_>) -> Result<Vec<Vec<u8>>> {
-        let (state, mut tuples) = (&mut *self.state.borrow_mut(), Vec::new());
-        let reading = Reading { reader: u64::MAX, committed: 0, visible: None };
-        loop {
-            if let Some(selected) =
-                state.space(request.space).select(request, &reading, &mut tuples)?
-            {
-                let mut rest = &[tuples, selected.more.concat()].concat()[..];
-                let next = || {
-                    roundhouse_formats::stored::snapshot::take_tuple(&mut rest).ok().map(Vec::from)
-                };
-                return Ok(std::iter::from_fn(next).collect());
-            }
-        }
+        let mut tuples = Vec::new();
+        let reading = Reading { reader: u64::MAX, committed: 0, visible: None, watch: None };
+        self.state.borrow_mut().space(request.space).select_whole(request, &reading, &mut tuples)?;
+        let mut rest = &tuples[..];
+        Ok(std::iter::from_fn(|| take_tuple(&mut rest).ok().map(Vec::from)).collect())
+    }
+
+    pub(crate) async fn refresh_sequence_data(&self) -> Result<()> {
+        let _exclusive = self.schema_lock.lock().await;
+        self.store_sequence_values(&self.catalog()).await
     }
 
     /// Brings the rows of `_sequence_data` up to date.
@@ -209,13 +207,9 @@ impl Core {
         effect: impl FnOnce(&mut State),
     ) -> Result<()> {
         let (RowWrite::Replace(_, bytes) | RowWrite::Delete(_, bytes)) = write;
-        self.until(|state| {
-            match state.log.reserve(bytes.len() + 4 * WRITE_OVERHEAD_BYTES + EVENT_BYTES_MAX) {
-                Err(error) if error.code() == LOG_BUSY => None,
-                reserved => Some(reserved),
-            }
-        })
-        .await?;
+        let room = bytes.len() + 4 * WRITE_OVERHEAD_BYTES + EVENT_BYTES_MAX;
+        // No schema change lands in the middle of a procedure.
+        self.until(|state| state.reserved.is_empty().then(|| state.log.try_reserve(room))?).await?;
         let position = {
             let state = &mut *self.state.borrow_mut();
             check(state)?;
@@ -238,10 +232,10 @@ impl Core {
             Effect::None => self.commit(&row.write, |_| Ok(()), |_| {}).await?,
             Effect::Space(id) => match (current.schema.space(id), next.schema.space(id).cloned()) {
                 (None, Some(def)) => self.create_space(&mut next, def, row).await?,
-                (Some(old), Some(def)) => self.alter_space(&next, old, def, row).await?,
+                (Some(old), Some(def)) => self.with_space(id, self.alter_space(&next, old, def, row)).await?,
                 (_, None) => self.drop_space(id, current.home(id), row).await?,
             },
-            Effect::Truncate(id) => self.truncate_space(id, current.home(id), row).await?,
+            Effect::Truncate(id) => self.with_space(id, self.truncate_space(id, row)).await?,
             Effect::Sequence(id) => self.change_sequence(&mut next, id, row).await?,
             Effect::SequenceValue(id, value) => {
                 let set = |state: &mut State| {
@@ -261,6 +255,7 @@ impl Core {
     async fn create_space(&self, next: &mut Catalog, def: Arc<SpaceDef>, row: &Row) -> Result<()> {
         let id = def.id;
         next.place(&def);
+let home = next.home(id);
         self.commit(
             &row.write,
             |_| Ok(()),
@@ -269,12 +264,12 @@ impl Core {
                 let identity = FIRST_IDENTITY + state.space(ids::SPACE).stream.number;
                 let space = Space::new(def, identity, self.shared.limits.clone());
                 let outline = space.outline();
-                state.install(Box::new(space));
+                state.install(Box::new(space));state.lease_new(id, home);
                 state.log_event(id, Event::Define(outline));
             },
         )
         .await?;
-        self.return_space(id, next.home(id)).await;
+        self.unpin(id, false).await;
         Ok(())
     }
 
@@ -306,7 +301,6 @@ impl Core {
             state.log_event(id, Event::Define(outline));
             detached.into_iter().for_each(|sequence| state.keep_sequence(sequence.state()));
         };
-        self.borrow_space(id, home).await;
         self.state.borrow_mut().space(id).begin_alter(def);
         let altered = async {
             while !check(&mut self.state.borrow_mut())? {
@@ -320,34 +314,35 @@ impl Core {
             let garbage = state.space(id).cancel_alter();
             state.upkeep.garbage.push(garbage);
         }
-        self.return_space(id, home).await;
-        result
-    }
+        result }
 
-    async fn truncate_space(&self, id: u32, home: usize, row: &Row) -> Result<()> {
-        self.borrow_space(id, home).await;
+/// Runs `change` with a space borrowed.
+async fn with_space(&self, id: u32, change: impl Future<Output = Result<()>>) -> Result<()> {
+    assert!(self.pin(id).await, "the schema lists only spaces that exist");
+    let result = change.await;
+    self.unpin(id, false).await;
+    result
+}
+
+async fn truncate_space(&self, id: u32, row: &Row) -> Result<()> {
         let truncate = |state: &mut State| {
             let garbage = state.space(id).truncate();
             state.upkeep.garbage.push(garbage);
             state.log_event(id, Event::Truncate);
         };
-        let result = self.commit(&row.write, |_| Ok(()), truncate).await;
-        self.return_space(id, home).await;
-        result
+        self.commit(&row.write, |_| Ok(()), truncate).await
     }
 
     /// A space is dropped only after its indexes, so it is empty.
     async fn drop_space(&self, id: u32, home: usize, row: &Row) -> Result<()> {
-        self.borrow_space(id, home).await;
-        let result =
-            self.commit(&row.write, |_| Ok(()), |state| state.log_event(id, Event::Drop)).await;
-        if result.is_err() {
-            self.return_space(id, home).await;
-            return result;
-        }
-        self.release(id, None).await;
-        self.call(home, async move |core| drop(core.state.borrow_mut().places.remove(&id))).await;
-        Ok(())
+        self.with_space(id, async {
+            self.commit(&row.write, |_| Ok(()), |state| state.log_event(id, Event::Drop)).await?;
+            self.release(id, None).await;
+            self.state.borrow_mut().leases.remove(&id);
+            self.call(home, async move |core| drop(core.state.borrow_mut().places.remove(&id))).await;
+            Ok(())
+        })
+        .await
     }
 
     async fn change_sequence(&self, next: &mut Catalog, id: u32, row: &Row) -> Result<()> {

@@ -3,11 +3,11 @@
 
 use std::collections::VecDeque;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use roundhouse_formats::iproto::request::space_of;
 
 use crate::Core;
-use crate::client::{Origin, Requests};
+use crate::client::{Client, Origin, Requests};
 use crate::core::State;
 use crate::requests::first_frame;
 
@@ -22,7 +22,9 @@ pub(crate) enum Reason {
     Backlog,
     /// The space is on its way to another core.
     Moving,
-    /// The request has used up its share of this turn.
+    /// Earlier requests went to a fiber, which has not run them yet.
+Diverted,
+/// The request has used up its share of this turn.
     Slice,
 }
 
@@ -43,13 +45,24 @@ pub(crate) struct Stalled {
     queues: HashMap<Key, Queue>,
     /// Whose turn it is.
     line: VecDeque<Key>,
+/// The clients whose diverted requests have not started.
+diverted: HashSet<u64>,
 }
 
 impl Stalled {
     /// Why earlier requests of this client are waiting, if any are.
     #[inline]
     pub fn reason(&self, origin: &Origin) -> Option<Reason> {
-        self.queues.get(&key(origin)).map(|queue| queue.reason)
+        let diverted = || self.diverted.contains(&origin.client.id()).then_some(Reason::Diverted);
+        self.queues.get(&key(origin)).map(|queue| queue.reason).or_else(diverted)
+    }
+
+    pub fn begin_diversion(&mut self, client: &Client) {
+        self.diverted.insert(client.id());
+    }
+
+    pub fn end_diversion(&mut self, client: &Client) {
+        self.diverted.remove(&client.id());
     }
 
     fn queue(&mut self, origin: &Origin, reason: Reason) -> &mut VecDeque<Requests> {
@@ -109,10 +122,11 @@ impl Core {
             let key = state.stalled.line.pop_front().expect("counted above");
             let queue = &state.stalled.queues[&key];
             let hopeless = match queue.reason {
+_ if state.stalled.diverted.contains(&key.0) => true,
                 Reason::Log => log_is_busy,
                 Reason::Backlog => queue.parcels[0].origin.client.is_behind(),
                 Reason::Slice => slices == SLICES_PER_TURN,
-                Reason::Moving => false,
+                Reason::Moving | Reason::Diverted => false,
             };
             if hopeless {
                 state.stalled.line.push_back(key);
@@ -146,7 +160,11 @@ impl Core {
                 (queue.reason, parcel.frames) = waiting;
                 return true;
             }
-            queue.parcels.pop_front();
+            let client = queue.parcels.pop_front().expect("just run").origin.client;
+            if state.stalled.diverted.contains(&client.id()) {
+                queue.reason = Reason::Diverted;
+                return !queue.parcels.is_empty();
+            }
         }
         false
     }

@@ -6,9 +6,10 @@ mod restore;
 mod select;
 #[cfg(test)]
 mod tests;
+mod transact;
 mod write;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use arrayvec::ArrayVec;
 use roundhouse_formats::definition::SpaceDef;
@@ -26,7 +27,7 @@ use crate::key::{Order, Probe};
 use crate::pending::Pending;
 use crate::tuples::{Handle, Tuples};
 use crate::view::{Piece, View, ViewId};
-use crate::{Garbage, Memory, Sequence};
+use crate::{Garbage, Memory, Sequence, Watch};
 
 /// How many tuples one slice of compaction moves.
 const RELOCATIONS_PER_SLICE: usize = 128;
@@ -78,12 +79,15 @@ pub struct Space {
     pub stream: Stream,
     /// Feeds the field that the definition's `auto_increment` names.
     pub sequence: Option<Arc<Sequence>>,
+/// Writes must go through a procedure, which runs its triggers.
+pub has_triggers: bool,
     format: Format,
     tuples: Tuples,
     /// In order of id, so the primary index is first.
     indexes: Vec<Index>,
     pending: Pending,
     views: Vec<OpenView>,
+watches: Vec<Weak<Watch>>,
     alteration: Option<Box<Alteration>>,
     limits: Limits,
     charged_bytes: usize,
@@ -98,11 +102,11 @@ impl Space {
             format: Format::new(&def),
             def,
             stream: Stream { identity, ..Stream::default() },
-            sequence: None,
+            sequence: None,has_triggers: false,
             tuples: Tuples::default(),
             indexes: Vec::new(),
             pending: Pending::default(),
-            views: Vec::new(),
+            views: Vec::new(),watches: Vec::new(),
             alteration: None,
             limits,
             charged_bytes: 0,
@@ -190,7 +194,8 @@ impl Space {
     /// is where the log holds the change, or 0.
     #[inline]
     fn apply(&mut self, key: &Probe<'_>, old: Option<Handle>, new: Option<&[u8]>, position: u64) {
-        let in_place = old.filter(|&old| new.is_some_and(|new| self.tuples.fits(old, new)));
+        if !self.watches.is_empty() { self.tell_watches(old, new); }
+let in_place = old.filter(|&old| new.is_some_and(|new| self.tuples.fits(old, new)));
         let new = new.map(|tuple| (in_place.unwrap_or_else(|| self.tuples.insert(tuple)), tuple));
         self.exchange(key, old, new, position);
     }
@@ -254,7 +259,7 @@ impl Space {
             tuples: std::mem::take(&mut self.tuples),
             indexes: std::mem::replace(&mut self.indexes, empty),
         };
-        self.views.clear();
+        self.views.clear();self.conflict_with_all();
         self.recharge();
         garbage
     }

@@ -13,6 +13,7 @@ use super::{OpenView, Space};
 use crate::index::{Index, Start, visit_prefetched};
 use crate::key::Probe;
 use crate::view::{View, ViewId};
+use crate::watch::{Footprint, Watch};
 
 const STEPS_PER_SLICE: usize = 1024;
 const BYTES_PER_SLICE: usize = 256 << 10;
@@ -26,6 +27,8 @@ pub struct Reading<'a> {
     pub committed: u64,
     /// Hides tuples from this reader.
     pub visible: Option<&'a dyn Fn(&[u8]) -> bool>,
+/// Is told what was read.
+pub watch: Option<&'a Watch>,
 }
 
 #[derive(Default)]
@@ -225,23 +228,23 @@ impl Space {
             progress
                 .pieces
                 .extend(Some(out.split_off(first_byte)).filter(|piece| !piece.is_empty()));
-            let view = View::ordered(index, range.reverse, last.map(<[u8]>::to_vec));
+            reading.watch.into_iter().for_each(Watch::note_read_of_all);
+let view = View::ordered(index, range.reverse, last.map(<[u8]>::to_vec));
             self.views.push(OpenView { id: reading.reader, view, progress });
             return Ok(None);
         }
 
-        let seen = if self.pending.last() <= reading.committed {
-            0
-        } else if range.equal && range.key.parts() == index.order.own_parts() {
-            self.pending.of_key(index.order.fingerprint(&range.key))
+        let footprint = if range.equal && range.key.parts() == index.order.own_parts() {
+            Footprint::Key(index.order.fingerprint(&range.key))
         } else {
             let (near_end, far_end) = if range.reverse { (u64::MAX, 0) } else { (0, u64::MAX) };
             let from = start.probe.map_or(near_end, |probe| probe.rank);
             let stop =
                 last.filter(|_| progress.finished).map(|tuple| index.order.probe_tuple(tuple).rank);
             let to = must_equal.map(|key| key.rank).or(stop).unwrap_or(far_end);
-            self.pending.of_range(request.index, from.min(to)..=from.max(to))
-        };
+            Footprint::Ranks(request.index, from.min(to)..=from.max(to)) };
+reading.watch.into_iter().for_each(|watch| watch.note_read(&footprint));
+let seen = if self.pending.last() > reading.committed { self.pending.of(footprint) } else { 0 };
         let position = position(index, request, &progress, out);
         Ok(Some(Selected {
             count: progress.count,
@@ -250,6 +253,16 @@ impl Space {
             more: Vec::new(),
             position,
         }))
+    }
+
+    /// Selects without stopping between slices, and appends every tuple to `out`.
+    pub fn select_whole(&mut self, request: &SpaceRequest<'_>, reading: &Reading<'_>, out: &mut Vec<u8>) -> Result<Selected> {
+        loop {
+            if let Some(mut selected) = self.select(request, reading, out)? {
+                selected.more.drain(..).for_each(|piece| out.extend_from_slice(&piece));
+                return Ok(selected);
+            }
+        }
     }
 
     /// The place after which the request wants its page to start.

@@ -25,6 +25,9 @@ pub struct Write<'a> {
 pub trait Journal {
     /// The position up to which the log is committed.
     fn committed(&self) -> u64;
+    /// Sees each write before it is checked against other tuples. An error stops it.
+    #[inline(always)]
+    fn preview(&mut self, _old: Option<&[u8]>, _new: Option<&[u8]>) -> Result<()> { Ok(()) }
     /// Numbers and logs a write, and returns the position that replies wait for, or 0. An error
     /// leaves the space as it was.
     fn record(&mut self, stream: &mut Stream, write: Write<'_>) -> Result<u64>;
@@ -69,7 +72,8 @@ impl Space {
         let primary = self.index(0)?;
         let key = primary.order.probe_tuple(tuple);
         let old = primary.find(&self.tuples, &key);
-        if old.is_some() && !replace {
+        journal.preview(old.map(|old| self.tuples.get(old)), Some(tuple))?;
+if old.is_some() && !replace {
             return Err(self.duplicate(primary, tuple));
         }
         self.store(&key, old, tuple, sequence, journal)?;
@@ -125,7 +129,9 @@ impl Space {
             &self.format.fields,
             new,
         )?;
-        let Some(key) = self.same_key(old, new)? else {
+        self.check_tuple(new)?;
+journal.preview(Some(self.tuples.get(old)), Some(new))?;
+let Some(key) = self.same_key(old, new) else {
             if self.indexes[0].conflicts(&self.tuples, new, None) {
                 return Err(self.duplicate(&self.indexes[0], new));
             }
@@ -150,7 +156,8 @@ impl Space {
         let key = primary.order.probe_tuple(request.tuple);
         let Some(old) = primary.find(&self.tuples, &key) else {
             update::check(request.ops, request.index_base, &self.format.fields)?;
-            return self.store(&key, None, request.tuple, None, journal);
+            journal.preview(None, Some(request.tuple))?;
+return self.store(&key, None, request.tuple, None, journal);
         };
         update::upsert(
             self.tuples.get(old),
@@ -159,9 +166,11 @@ impl Space {
             &self.format.fields,
             new,
         )?;
+        self.check_tuple(new)?;
         // As in Tarantool, an upsert that would change the primary key does nothing.
-        self.same_key(old, new)?
-            .map_or(Ok(()), |key| self.store(&key, Some(old), new, None, journal))
+        let Some(key) = self.same_key(old, new) else { return Ok(()) };
+        journal.preview(Some(self.tuples.get(old)), Some(new))?;
+        self.store(&key, Some(old), new, None, journal)
     }
 
     fn delete<'a>(
@@ -172,7 +181,8 @@ impl Space {
     ) -> Result<Option<&'a [u8]>> {
         let Some(old) = self.find_exact(request)? else { return Ok(None) };
         let (order, tuple) = (&self.indexes[0].order, self.tuples.get(old));
-        scratch.extend_from_slice(tuple);
+        journal.preview(Some(tuple), None)?;
+scratch.extend_from_slice(tuple);
         order.pack_key(tuple, scratch);
         let (tuple, key) = scratch.split_at(tuple.len());
         let write =
@@ -196,13 +206,11 @@ impl Space {
         self.format.check(tuple)
     }
 
-    /// Checks an updated tuple, and returns its primary key unless that differs from the old one's.
+    /// The primary key of an updated tuple, unless that differs from the old one's.
     #[inline]
-    fn same_key<'a>(&self, old: Handle, new: &'a [u8]) -> Result<Option<Probe<'a>>> {
-        self.check_tuple(new)?;
+    fn same_key<'a>(&self, old: Handle, new: &'a [u8]) -> Option<Probe<'a>> {
         let order = &self.indexes[0].order;
-        Ok(Some(order.probe_tuple(new))
-            .filter(|key| order.compare_values(self.tuples.get(old), key).is_eq()))
+        Some(order.probe_tuple(new)).filter(|key| order.compare_values(self.tuples.get(old), key).is_eq())
     }
 
     /// The tuple with a whole key of a unique index.
@@ -228,6 +236,18 @@ impl Space {
         Ok(self
             .find_exact(&SpaceRequest { index, key, ..SpaceRequest::default() })?
             .map(|handle| self.tuples.get(handle)))
+    }
+
+    /// As [`get`](Self::get), with the log position that a reply waits for.
+    #[inline]
+    pub fn get_seen(&mut self, index: u32, key: &[u8], committed: u64) -> Result<(Option<&[u8]>, u64)> {
+        let found = self.find_exact(&SpaceRequest { index, key, ..SpaceRequest::default() })?;
+        let mut seen = 0;
+        if self.pending.last() > committed {
+            let order = &self.index(index)?.order;
+            seen = self.pending.of_key(order.fingerprint(&order.probe_key(key, false)?));
+        }
+        Ok((found.map(|handle| self.tuples.get(handle)), seen))
     }
 
     #[inline]
