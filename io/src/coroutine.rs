@@ -21,7 +21,9 @@ pub struct Coroutine(corosensei::Coroutine<(), (), ()>);
 
 impl Coroutine {
     pub fn new(body: impl FnOnce() + 'static) -> io::Result<Self> {
-        let stack = SPARE_STACKS.with_borrow_mut(Vec::pop).map_or_else(|| DefaultStack::new(STACK_BYTES), Ok)?;
+        let stack = SPARE_STACKS
+            .with_borrow_mut(Vec::pop)
+            .map_or_else(|| DefaultStack::new(STACK_BYTES), Ok)?;
         Ok(Self(corosensei::Coroutine::with_stack(stack, |yielder, ()| {
             RUNNING.set(yielder);
             body();
@@ -37,7 +39,9 @@ impl Coroutine {
             return Some(self);
         }
         let stack = self.0.into_stack();
-        SPARE_STACKS.with_borrow_mut(|spares| spares.extend((spares.len() < SPARE_STACKS_MAX).then_some(stack)));
+        SPARE_STACKS.with_borrow_mut(|spares| {
+            spares.extend((spares.len() < SPARE_STACKS_MAX).then_some(stack))
+        });
         None
     }
 

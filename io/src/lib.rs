@@ -2,8 +2,8 @@
 
 mod blocks;
 pub mod client;
-pub mod executor;
 pub mod coroutine;
+pub mod executor;
 mod fault;
 pub mod folder;
 pub mod listener;

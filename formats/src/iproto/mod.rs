@@ -58,6 +58,7 @@ pub mod key {
     pub const ERROR_STACK: u64 = 0x52;
     pub const VERSION: u64 = 0x54;
     pub const FEATURES: u64 = 0x55;
+    pub const TIMEOUT: u64 = 0x56;
     pub const AUTH_TYPE: u64 = 0x5b;
 }
 

@@ -60,11 +60,11 @@ impl ReplyTo {
         self.with_body(0, &[0x80], out);
     }
 
-    /// The answer to ID. Of the optional features, only pagination (4) is served.
+    /// The answer to ID. The features are streams (0), transactions (1) and pagination (4).
     pub fn features(self, out: &mut Vec<u8>) {
         let mut body = Vec::new();
         body.pack_map(3).pack_uint(key::VERSION).pack_uint(4);
-        body.pack_uint(key::FEATURES).pack_array(1).pack_uint(4);
+        body.pack_uint(key::FEATURES).pack_array(3).pack_uint(0).pack_uint(1).pack_uint(4);
         body.pack_uint(key::AUTH_TYPE).pack_str(super::greeting::AUTH_METHOD);
         self.with_body(0, &body, out);
     }
@@ -78,7 +78,7 @@ impl ReplyTo {
         self.with_body(kind::ERROR | code, &body, out);
     }
 
-    fn with_body(self, code: u64, body: &[u8], out: &mut Vec<u8>) {
+    pub fn with_body(self, code: u64, body: &[u8], out: &mut Vec<u8>) {
         out.pack_raw(&self.head(code, body.len())).pack_raw(body);
     }
 }

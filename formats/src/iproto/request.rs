@@ -1,5 +1,7 @@
 //! Request bodies.
 
+use std::time::Duration;
+
 use super::{key, kind};
 use crate::definition::iterator;
 use crate::msgpack::{Malformed, Pack, Reader, Token};
@@ -203,6 +205,23 @@ impl<'a> NamedRequest<'a> {
             .pack_uint(key::TUPLE)
             .pack_raw(self.arguments);
     }
+}
+
+/// The timeout in the body of a BEGIN. Its isolation level is not read: every one is met.
+pub fn begin_timeout(body: &[u8]) -> Result<Option<Duration>> {
+    let (mut reader, mut timeout) = (Reader::new(body), None);
+    for _ in 0..if body.is_empty() { 0 } else { reader.map()? } {
+        let (field, value) = (reader.uint()?, reader.value()?);
+        if field == key::TIMEOUT {
+            let seconds = crate::msgpack::decode(value)?.as_f64().filter(|seconds| *seconds >= 0.0);
+            let seconds = seconds.ok_or_else(|| {
+                Code::ILLEGAL_PARAMS.because("Illegal parameters, timeout must be a number above 0")
+            })?;
+            timeout = (seconds > 0.0)
+                .then(|| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
+        }
+    }
+    Ok(timeout)
 }
 
 #[cold]

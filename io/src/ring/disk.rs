@@ -103,10 +103,10 @@ impl Platform for Rc<Ring> {
     }
 
     fn now(&self) -> Duration {
- clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has this clock").into()
-}
+        clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has this clock").into()
+    }
 
-fn cpu_time(&self) -> Duration {
+    fn cpu_time(&self) -> Duration {
         clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).expect("Linux has this clock").into()
     }
 

@@ -92,10 +92,10 @@ impl Platform for Machine {
 
     /// Each look at this clock moves it, so that a slice of work ends at a random point.
     fn now(&self) -> Duration {
- self.0.borrow().agenda.now
-}
+        self.0.borrow().agenda.now
+    }
 
-fn cpu_time(&self) -> Duration {
+    fn cpu_time(&self) -> Duration {
         let World { random, cpu_time, .. } = &mut *self.0.borrow_mut();
         *cpu_time += Duration::from_micros(random.u64(..100));
         *cpu_time

@@ -131,10 +131,15 @@ impl Fibers {
         let coroutine = Cell::new(Some(Coroutine::new(body)?));
         self.alive.update(|alive| alive + 1);
         self.last_id.update(|id| id + 1);
-        Ok(Rc::new(Fiber { id: self.last_id.get(), coroutine, is_ready: Cell::new(false), has_ended: Cell::new(false) }))
+        Ok(Rc::new(Fiber {
+            id: self.last_id.get(),
+            coroutine,
+            is_ready: Cell::new(false),
+            has_ended: Cell::new(false),
+        }))
     }
 
-    /// Runs a new fiber right now. A fiber that calls this yields, and goes on next. From outside a
+    /// Runs a new or suspended fiber right now. A fiber that calls this yields, and goes on next. From outside a
     /// fiber, none may be blocked.
     pub fn start(&self, fiber: Rc<Fiber>) {
         let Some(parent) = self.current() else {
@@ -202,7 +207,7 @@ impl Fibers {
     pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
         let mut future = pin!(future);
         loop {
-            if let Some(output) = self.poll_then(&mut future, || drop(self.suspend(None))) {
+            if let Some(output) = self.poll_then(&mut future, || _ = self.suspend(None)) {
                 return output;
             }
         }
@@ -210,8 +215,12 @@ impl Fibers {
 
     /// Polls `future` once. If it is not done, yields until it may be, or until the fiber is woken
     /// or `timeout` has passed.
-    pub fn wait_for<F: Future + Unpin>(&self, future: &mut F, timeout: Option<Duration>) -> Option<F::Output> {
-        self.poll_then(future, || drop(self.suspend(timeout)))
+    pub fn wait_for<F: Future + Unpin>(
+        &self,
+        future: &mut F,
+        timeout: Option<Duration>,
+    ) -> Option<F::Output> {
+        self.poll_then(future, || _ = self.suspend(timeout))
     }
 
     /// Waits for `future` without yielding: the core goes on with other work, but no fiber runs.
@@ -228,10 +237,18 @@ impl Fibers {
         }
     }
 
-    fn poll_then<F: Future + Unpin>(&self, future: &mut F, wait: impl FnOnce()) -> Option<F::Output> {
+    fn poll_then<F: Future + Unpin>(
+        &self,
+        future: &mut F,
+        wait: impl FnOnce(),
+    ) -> Option<F::Output> {
         let fiber = self.running();
         let id = fiber.id;
-        let waker = Waker::from(Arc::new(FiberWaker { id, woken: self.woken.clone(), core: self.waker.get().cloned() }));
+        let waker = Waker::from(Arc::new(FiberWaker {
+            id,
+            woken: self.woken.clone(),
+            core: self.waker.get().cloned(),
+        }));
         if let Poll::Ready(output) = future.poll_unpin(&mut Context::from_waker(&waker)) {
             return Some(output);
         }
@@ -267,15 +284,21 @@ impl Fibers {
         if !self.awaiting.borrow().is_empty() {
             let woken = std::mem::take(&mut *self.woken.lock().expect("no panic under this lock"));
             for id in woken {
-                if let Some(blocked) = { self.blocked.borrow_mut().take_if(|blocked| blocked.id == id) } {
+                if let Some(blocked) =
+                    { self.blocked.borrow_mut().take_if(|blocked| blocked.id == id) }
+                {
                     self.resume(blocked);
                 } else if let Some(fiber) = self.awaiting.borrow().get(&id) {
                     self.wake(fiber);
                 }
             }
         }
-        for _ in 0..{ self.ready.borrow().len() } {
-            let Some(fiber) = (if self.is_blocked() { None } else { self.ready.borrow_mut().pop_front() }) else { break };
+        // Those that become ready meanwhile wait for the next turn.
+        let ready = self.ready.borrow().len();
+        for _ in 0..ready {
+            let Some(fiber) = self.ready.borrow_mut().pop_front_if(|_| !self.is_blocked()) else {
+                break;
+            };
             fiber.is_ready.set(false);
             self.resume(fiber);
         }
@@ -295,8 +318,13 @@ impl Fibers {
             while let Some(due) = sleeping.first_entry().filter(|first| first.key().0 <= now) {
                 self.wake(&due.remove());
             }
-            match sleeping.first_key_value().map(|((deadline, _), _)| (*deadline).min(now + TIMER_MAX)) {
-                Some(next) if timer.as_ref().is_none_or(|(due, _)| next < *due) => *timer = Some((next, self.io.sleep(next - now))),
+            match sleeping
+                .first_key_value()
+                .map(|((deadline, _), _)| (*deadline).min(now + TIMER_MAX))
+            {
+                Some(next) if timer.as_ref().is_none_or(|(due, _)| next < *due) => {
+                    *timer = Some((next, self.io.sleep(next - now)))
+                }
                 _ => return,
             }
         }

@@ -1,9 +1,9 @@
 //! Listeners, sessions, HTTP routes, and the wiring between the other parts.
 
-mod calls;
 mod http;
 mod network;
 mod password;
+mod procedures;
 mod serve;
 mod session;
 mod shard;

@@ -17,8 +17,8 @@ use roundhouse_io::ring::{Event, Sockets};
 use crate::{Shard, Wire};
 
 const ACCEPT_AGAIN_AFTER: Duration = Duration::from_millis(100);
-/// A stop waits this long for clients to read their replies.
-const DRAIN_TIME_MAX: Duration = Duration::from_secs(10);
+/// A stop waits this long for procedures to end and for clients to read their replies.
+const DRAIN_TIME_MAX: Duration = Duration::from_secs(5);
 
 /// A listening socket, and the user that its connections start as.
 pub struct Listener {

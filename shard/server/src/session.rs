@@ -6,11 +6,11 @@ use std::sync::Arc;
 use roundhouse_formats::iproto::greeting::Salt;
 use roundhouse_formats::iproto::reply::ReplyTo;
 use roundhouse_formats::iproto::request::NamedRequest;
-use roundhouse_formats::iproto::{Header, frame_prefix, key, kind};
+use roundhouse_formats::iproto::{Header, frame_prefix, key, kind, split_frame};
 use roundhouse_formats::{Code, Error, Result, refuse};
-use roundhouse_store::{Client, Core, Replies, changes_schema};
+use roundhouse_store::{Client, Core, Replies, Summons, changes_schema};
 
-use crate::calls;
+use crate::procedures::is_procedure;
 
 /// A session takes no more requests while this many bytes of them are unanswered.
 const OUTSTANDING_BYTES_MAX: usize = 1 << 20;
@@ -30,8 +30,13 @@ pub struct Session {
     input: Vec<u8>,
     /// How much of `input` has been taken.
     taken: usize,
-    /// The size of the requests that were taken and not yet answered.
+    /// The size of the requests that were taken and not yet answered, procedures aside.
     outstanding_bytes: usize,
+    /// The size of the procedures not yet answered, and of those yet to end or yield.
+    procedure_bytes: usize,
+    unstarted_bytes: usize,
+    /// The first core keeps state for this session, until it is told of the end.
+    known_to_first_core: bool,
     /// The request under way must be answered before the next is taken.
     exclusive: bool,
     /// The next request is whole, and waits for earlier ones.
@@ -49,6 +54,9 @@ impl Session {
             input: Vec::new(),
             taken: 0,
             outstanding_bytes: 0,
+            procedure_bytes: 0,
+            unstarted_bytes: 0,
+            known_to_first_core: false,
             exclusive: false,
             blocked: false,
             ended: false,
@@ -66,7 +74,15 @@ impl Session {
 
     /// Whether every whole request was answered and every reply sent.
     pub fn is_settled(&self) -> bool {
-        !self.blocked && self.outstanding_bytes == 0 && self.client.backlog_bytes() == 0
+        let unanswered = self.outstanding_bytes + self.procedure_bytes + self.unstarted_bytes;
+        !self.blocked && unanswered == 0 && self.client.backlog_bytes() == 0
+    }
+
+    /// Tells the first core, once, that the last request has been taken.
+    pub fn announce_end(&mut self, core: &Core) {
+        if self.ended && !self.blocked && std::mem::take(&mut self.known_to_first_core) {
+            core.summon(Summons::Ended(self.client.clone()));
+        }
     }
 
     pub fn receive(&mut self, core: &Rc<Core>, bytes: &[u8]) {
@@ -80,9 +96,11 @@ impl Session {
         }
     }
 
-    /// Goes on after `request_bytes` of requests were answered, or after replies were sent.
-    pub fn resume(&mut self, core: &Rc<Core>, request_bytes: usize) {
-        self.outstanding_bytes -= request_bytes;
+    /// Goes on after `replies` have arrived, or after earlier ones were sent.
+    pub fn resume(&mut self, core: &Rc<Core>, replies: &Replies) {
+        self.outstanding_bytes -= replies.request_bytes;
+        self.procedure_bytes -= replies.procedure_bytes;
+        self.unstarted_bytes -= replies.started_bytes;
         self.exclusive &= self.outstanding_bytes > 0;
         if self.blocked {
             self.take_buffered(core);
@@ -130,27 +148,56 @@ impl Session {
                 break;
             }
             self.blocked = self.exclusive
-                || self.outstanding_bytes > OUTSTANDING_BYTES_MAX
+                || self.outstanding_bytes + self.procedure_bytes > OUTSTANDING_BYTES_MAX
                 || self.client.is_behind();
             if self.blocked {
                 break;
             }
-            let taken = match core.serve(
-                &self.client,
-                self.user,
-                &rest[..rest.len().min(len.max(SERVING_BYTES))],
-            ) {
-                0 => self.take_other(core, rest, prefix, len),
-                served => served,
+            let serving = &rest[..rest.len().min(len.max(SERVING_BYTES))];
+            let taken = match self.take_procedures(core, serving) {
+                Some(taken) => taken,
+                // It must see what they do up to their first yield.
+                None if self.unstarted_bytes > 0 => 0,
+                None => {
+                    let served = core.serve(&self.client, self.user, serving);
+                    let taken =
+                        if served > 0 { served } else { self.take_other(core, rest, prefix, len) };
+                    self.outstanding_bytes += taken;
+                    taken
+                }
             };
             self.blocked = taken == 0;
             if self.blocked {
                 break;
             }
-            self.outstanding_bytes += taken;
             rest = &rest[taken..];
         }
         input.len() - rest.len()
+    }
+
+    /// Takes the procedures that `input` starts with, if it does. Returns 0 if they have to wait.
+    fn take_procedures(&mut self, core: &Core, input: &[u8]) -> Option<usize> {
+        let mut rest = input;
+        while let Ok(Some((content, after))) = split_frame(rest)
+            && Header::decode(content).is_ok_and(|(header, _)| is_procedure(&header))
+        {
+            // A procedure sees all that was sent before it.
+            if self.outstanding_bytes > 0 {
+                return Some(0);
+            }
+            rest = after;
+        }
+        let frames =
+            Some(&input[..input.len() - rest.len()]).filter(|frames| !frames.is_empty())?;
+        self.procedure_bytes += frames.len();
+        self.unstarted_bytes += frames.len();
+        self.known_to_first_core = true;
+        core.summon(Summons::Procedures {
+            client: self.client.clone(),
+            user: self.user,
+            frames: frames.to_vec(),
+        });
+        Some(frames.len())
     }
 
     /// Answers with `error` and ends the session, when its input cannot be followed any further.
@@ -167,23 +214,13 @@ impl Session {
         let catalog = core.catalog();
         let mut replies = Replies { request_bytes: len, ..Replies::default() };
         match Header::decode(&input[prefix..len]) {
-            Ok((header, body))
-                if header.stream == 0
-                    && (changes_schema(&header, body) || calls::is_call(&header)) =>
-            {
+            Ok((header, body)) if changes_schema(&header, body) => {
                 // It sees all that was sent before it, and all that follows sees it.
                 if self.outstanding_bytes > 0 {
                     return 0;
                 }
                 self.exclusive = true;
-                calls::run_on_first_core(
-                    core,
-                    self.client.clone(),
-                    self.user,
-                    header,
-                    body.to_vec(),
-                    len,
-                );
+                change_schema(core, self.client.clone(), self.user, header, body.to_vec(), len);
                 return len;
             }
             Ok((header, body)) => {
@@ -211,7 +248,6 @@ impl Session {
     ) -> Result<()> {
         let catalog = core.catalog();
         match header.kind {
-            _ if header.stream != 0 => refuse!(UNSUPPORTED, "Roundhouse does not support streams"),
             kind::ID => to.features(out),
             kind::PING | kind::NOP => {
                 catalog.check_version(header, &core.shared)?;
@@ -223,15 +259,34 @@ impl Session {
                     .authenticate(&self.salt, &NamedRequest::decode(key::USER, body)?)?;
                 to.empty(out);
             }
-            kind::EVAL => refuse!(UNSUPPORTED, "Roundhouse does not support Lua"),
-            kind::EXECUTE | kind::PREPARE => {
-                refuse!(UNSUPPORTED, "Roundhouse does not support SQL")
-            }
-            kind::BEGIN..=kind::ROLLBACK => {
-                refuse!(UNSUPPORTED, "Roundhouse does not support transactions")
-            }
             other => refuse!(UNKNOWN_REQUEST_TYPE, "Unknown request type {other}"),
         }
         Ok(())
     }
+}
+
+fn change_schema(
+    origin: &Core,
+    client: Arc<Client>,
+    user: u32,
+    header: Header,
+    body: Vec<u8>,
+    request_bytes: usize,
+) {
+    origin.run_on(0, move |first| {
+        let core = first.clone();
+        first.spawn(async move {
+            let result = core.change_schema(user, &header, &body).await;
+            let (to, mut replies) =
+                (core.catalog().reply_to(&header), Replies { request_bytes, ..Replies::default() });
+            match result.map(|rows| (rows.len() as u32, rows.concat())) {
+                Ok((count, rows)) => {
+                    replies.tail = [&to.data_head(count, rows.len(), false)[..], &rows].concat()
+                }
+                Err(error) => to.error(&error, &mut replies.tail),
+            }
+            core.reply(&client, replies);
+            Ok(())
+        });
+    });
 }

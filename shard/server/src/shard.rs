@@ -2,10 +2,12 @@
 
 use std::rc::Rc;
 
+use roundhouse_cores::Fibers;
 use roundhouse_formats::Code;
 use roundhouse_formats::iproto::greeting;
 use roundhouse_store::{Client, Core, Replies};
 
+use crate::procedures::Procedures;
 use crate::session::{Session, request_bytes_max};
 
 /// The input that a core buffers for all its sessions, in requests of the largest size.
@@ -31,6 +33,10 @@ pub struct Shard {
 
 impl Shard {
     pub fn new(core: Rc<Core>) -> Self {
+        if core.id() == 0 {
+            Procedures::start(&core, Fibers::new(core.io.clone()));
+        }
+
         let instance = uuid::Builder::from_random_bytes(core.shared.folder.instance.to_le_bytes())
             .into_uuid()
             .to_string();
@@ -89,7 +95,7 @@ impl Shard {
     pub fn sent(&mut self, id: usize, bytes: usize, wire: &mut impl Wire) {
         self.with_session(id, wire, |session, core| {
             core.replies_sent(&session.client, bytes);
-            session.resume(core, 0);
+            session.resume(core, &Replies::default());
         });
     }
 
@@ -97,9 +103,13 @@ impl Shard {
     pub fn deliver(&mut self, wire: &mut impl Wire) {
         let mut replies = std::mem::take(&mut self.replies);
         self.core.take_replies(&mut replies);
-        for (id, Replies { pieces, tail, request_bytes }) in replies.drain(..) {
-            pieces.into_iter().chain([tail]).for_each(|bytes| wire.send(id, bytes));
-            self.with_session(id, wire, |session, core| session.resume(core, request_bytes));
+        for (id, mut arrived) in replies.drain(..) {
+            arrived
+                .pieces
+                .drain(..)
+                .chain([std::mem::take(&mut arrived.tail)])
+                .for_each(|bytes| wire.send(id, bytes));
+            self.with_session(id, wire, |session, core| session.resume(core, &arrived));
         }
         self.replies = replies;
     }
@@ -113,6 +123,7 @@ impl Shard {
         let Some(session) = &mut self.sessions[id] else { return };
         self.buffered_bytes -= session.buffered_bytes();
         act(session, &self.core);
+        session.announce_end(&self.core);
         if session.ended && session.is_settled() {
             self.sessions[id] = None;
             self.open_sessions -= 1;

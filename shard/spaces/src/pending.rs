@@ -58,7 +58,7 @@ impl Pending {
 
     pub fn touch_all(&mut self, position: u64) {
         self.last = self.last.max(position);
- self.whole_space = self.whole_space.max(position);
+        self.whole_space = self.whole_space.max(position);
     }
 
     #[inline]

@@ -40,7 +40,9 @@ impl Watch {
         let reads = &mut *self.reads.lock().expect("no panic under this lock");
         match footprint {
             Footprint::Key(fingerprint) => drop(reads.keys.insert(*fingerprint)),
-            Footprint::Ranks(index, ranks) if reads.ranges.len() <= RANGES_MAX => reads.ranges.push((*index, ranks.clone())),
+            Footprint::Ranks(index, ranks) if reads.ranges.len() <= RANGES_MAX => {
+                reads.ranges.push((*index, ranks.clone()))
+            }
             Footprint::Ranks(..) => {}
         }
     }
@@ -54,7 +56,9 @@ impl Watch {
         let reads = self.reads.lock().expect("no panic under this lock");
         let was_read = |index: &Index| {
             let key = index.order.probe_own_key(tuple);
-            let covers = |(id, ranks): &(u32, RangeInclusive<u64>)| *id == index.def.id && ranks.contains(&key.rank);
+            let covers = |(id, ranks): &(u32, RangeInclusive<u64>)| {
+                *id == index.def.id && ranks.contains(&key.rank)
+            };
             reads.keys.contains(&index.order.fingerprint(&key)) || reads.ranges.iter().any(covers)
         };
         if reads.ranges.len() > RANGES_MAX || indexes.iter().any(was_read) {

@@ -10,7 +10,7 @@ pub(crate) const BACKLOG_BYTES_MAX: usize = 1 << 20;
 
 pub struct Client {
     /// The core that holds the connection, and its number there.
-    pub(crate) core: usize,
+    pub core: usize,
     pub session: usize,
     backlog_bytes: AtomicUsize,
 }

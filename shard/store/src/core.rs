@@ -17,10 +17,10 @@ use roundhouse_io::{Fault, Io};
 
 use crate::client::{Client, Replies, Requests};
 use crate::journal::SpaceLog;
+use crate::lease::Lease;
 use crate::placement::Place;
 use crate::stalled::Stalled;
 use crate::upkeep::Upkeep;
-use crate::lease::Lease;
 use crate::{Catalog, Seat, Shared, Summons};
 
 /// The core that owns the schema, and the only one that borrows spaces.
@@ -29,7 +29,7 @@ pub(crate) const FIRST: usize = 0;
 pub(crate) enum Message {
     Requests(Requests),
     Replies(Arc<Client>, Replies),
-Summons(Summons),
+    Summons(Summons),
     Run(Box<dyn FnOnce(&Rc<Core>) + Send>),
     /// Something that the receiver may be waiting for has happened.
     Nudge,
@@ -59,7 +59,7 @@ pub struct Core {
     pub(crate) mailbox: Mailbox<Message>,
     /// Replies for this core's own sessions.
     arrived: RefCell<Vec<(usize, Replies)>>,
-pub(crate) summoned: RefCell<VecDeque<Summons>>,
+    pub(crate) summoned: RefCell<VecDeque<Summons>>,
     tasks: Tasks<Fault>,
     waker: OnceCell<Waker>,
     pub(crate) slice_max: Cell<Duration>,
@@ -75,7 +75,9 @@ impl Core {
             catalog: Arc::new(Catalog::builtin(mailbox.cores())),
             places: HashMap::default(),
             log: SpaceLog::new(&io, &shared, mailbox.core()),
-            stalled: Stalled::default(),leases: HashMap::default(), reserved: Vec::new(),
+            stalled: Stalled::default(),
+            leases: HashMap::default(),
+            reserved: Vec::new(),
             held: VecDeque::new(),
             upkeep: Upkeep::default(),
             scratch: Vec::new(),
@@ -86,7 +88,8 @@ impl Core {
             shared,
             state: RefCell::new(state),
             mailbox,
-            arrived: RefCell::default(),summoned: RefCell::default(),
+            arrived: RefCell::default(),
+            summoned: RefCell::default(),
             tasks: Tasks::default(),
             waker: OnceCell::new(),
             slice_max: Cell::default(),
@@ -118,7 +121,7 @@ impl Core {
                 self.arrived.borrow_mut().push((client.session, replies))
             }
             Message::Summons(summons) => self.summon(summons),
-Message::Run(run) => {
+            Message::Run(run) => {
                 run(self);
                 self.wake();
             }
@@ -176,7 +179,13 @@ Message::Run(run) => {
     }
 
     /// Sends a client replies once the log has committed `position`.
-    pub(crate) fn hold(&self, state: &mut State, position: u64, client: &Arc<Client>, replies: Replies) {
+    pub(crate) fn hold(
+        &self,
+        state: &mut State,
+        position: u64,
+        client: &Arc<Client>,
+        replies: Replies,
+    ) {
         if state.log.writer.committed().covers(position) {
             return self.reply(client, replies);
         }

@@ -22,8 +22,8 @@ pub(crate) struct SpaceLog {
     /// The batch and the space of the last change, and the number that would continue its run.
     run: (u64, Run),
     pub reported_bytes: u64,
-/// The size of the last reservation that failed.
-pub refused_bytes: usize,
+    /// The size of the last reservation that failed.
+    pub refused_bytes: usize,
 }
 
 impl SpaceLog {
@@ -41,7 +41,8 @@ impl SpaceLog {
             enabled: settings.durability.is_some(),
             pauses: 0,
             run: (0, Run { space: 0, first: 0 }),
-            reported_bytes: 0,refused_bytes: 0,
+            reported_bytes: 0,
+            refused_bytes: 0,
         }
     }
 
@@ -49,19 +50,33 @@ impl SpaceLog {
     #[inline]
     pub fn reserve(&mut self, bytes: usize) -> Result<()> {
         match (self.pauses, self.enabled) {
-            (0, true) => self.writer.reserve(bytes), (0, false) => Ok(()), _ => Err(NoRoom::Busy), }
-.map_err(|no_room| { self.refused_bytes = bytes; refusal(no_room) })
+            (0, true) => self.writer.reserve(bytes),
+            (0, false) => Ok(()),
+            _ => Err(NoRoom::Busy),
+        }
+        .map_err(|no_room| {
+            self.refused_bytes = bytes;
+            refusal(no_room)
+        })
     }
 
     /// As [`reserve`](Self::reserve), but `None` while the log is busy.
     pub fn try_reserve(&mut self, bytes: usize) -> Option<Result<()>> {
-        Some(self.reserve(bytes)).filter(|reserved| !reserved.as_ref().is_err_and(|error| error.code() == LOG_BUSY))
+        Some(self.reserve(bytes))
+            .filter(|reserved| !reserved.as_ref().is_err_and(|error| error.code() == LOG_BUSY))
     }
 
     /// Logs a write for which there is room, and returns its position, or 0 if nothing was logged.
     #[inline]
-    pub fn append_write(&mut self, stream: &mut Stream, temporary: bool, change: &Change<'_>, sequence: Option<SequenceState>) -> u64 {
-        let position = sequence.map_or(0, |state| self.append(stream, &Change::Event(Event::Sequence(state))));
+    pub fn append_write(
+        &mut self,
+        stream: &mut Stream,
+        temporary: bool,
+        change: &Change<'_>,
+        sequence: Option<SequenceState>,
+    ) -> u64 {
+        let position =
+            sequence.map_or(0, |state| self.append(stream, &Change::Event(Event::Sequence(state))));
         if temporary { position } else { self.append(stream, change) }
     }
 
@@ -110,6 +125,6 @@ impl Journal for SpaceLog {
             return Ok(0);
         }
         self.reserve(write.change.bytes_max() + WRITE_OVERHEAD_BYTES)?;
-Ok(self.append_write(stream, write.def.temporary, &write.change, write.sequence))
-}
+        Ok(self.append_write(stream, write.def.temporary, &write.change, write.sequence))
+    }
 }

@@ -40,7 +40,9 @@ impl State {
 
     /// Pins a space that was just made here.
     pub fn lease_new(&mut self, id: u32, home: usize) {
-        self.leases.extend((home != FIRST).then_some((id, Lease { home, pins: 1, wanted: false, moving: false })));
+        self.leases.extend(
+            (home != FIRST).then_some((id, Lease { home, pins: 1, wanted: false, moving: false })),
+        );
     }
 }
 
@@ -54,7 +56,9 @@ impl Core {
                 lease.pins += 1;
                 Some(Err(true))
             }
-            (None, here) if here.is_some() || state.catalog.home(id) == FIRST => Some(Err(here.is_some())),
+            (None, here) if here.is_some() || state.catalog.home(id) == FIRST => {
+                Some(Err(here.is_some()))
+            }
             (None, _) => {
                 let home = state.catalog.home(id);
                 state.leases.insert(id, Lease { home, pins: 1, wanted: false, moving: true });
@@ -77,7 +81,9 @@ impl Core {
     /// `wanted` says that a procedure is about to use the space.
     pub(crate) async fn unpin(&self, id: u32, wanted: bool) {
         self.state.borrow_mut().set_pinned(id, false);
-        if wanted { self.state.borrow_mut().claim(id); }
+        if wanted {
+            self.state.borrow_mut().claim(id);
+        }
         self.wake();
         self.end_lease_if_idle(id).await;
     }
@@ -85,7 +91,9 @@ impl Core {
     async fn end_lease_if_idle(&self, id: u32) {
         let home = {
             let State { leases, reserved, .. } = &mut *self.state.borrow_mut();
-            let idle = |lease: &&mut Lease| lease.pins == 0 && !lease.wanted && !lease.moving && !reserved.contains(&id);
+            let idle = |lease: &&mut Lease| {
+                lease.pins == 0 && !lease.wanted && !lease.moving && !reserved.contains(&id)
+            };
             let Some(lease) = leases.get_mut(&id).filter(idle) else { return };
             lease.moving = true;
             lease.home
@@ -97,7 +105,8 @@ impl Core {
 
     pub(crate) async fn end_idle_leases(&self) -> Result<(), Fault> {
         loop {
-            self.until(|state| state.leases.values().any(|lease| lease.pins == 0).then_some(())).await;
+            self.until(|state| state.leases.values().any(|lease| lease.pins == 0).then_some(()))
+                .await;
             let mut ids: Vec<_> = self.state.borrow().leases.keys().copied().collect();
             ids.sort_unstable();
             self.state.borrow_mut().leases.values_mut().for_each(|lease| lease.wanted = false);

@@ -82,7 +82,6 @@ impl Core {
 
     /// Sends a space from this core, which is the first, to its home.
     pub(crate) async fn return_space(&self, id: u32, home: usize) {
-        
         // The answer comes after every request that was relayed.
         self.call(home, async move |core| {
             drop(core.state.borrow_mut().places.insert(id, Place::Returning))
@@ -113,7 +112,9 @@ impl Core {
             // A reserved space may hold writes that are yet to be undone.
             core.until(|state| (!state.reserved.contains(&id)).then_some(())).await;
             match core.state.borrow_mut().places.get_mut(&id) {
-                Some(Place::Here(space) | Place::Leaving(space)) => Ok(Some((core.slice(|| work(space)), core.id()))),
+                Some(Place::Here(space) | Place::Leaving(space)) => {
+                    Ok(Some((core.slice(|| work(space)), core.id())))
+                }
                 Some(Place::Lent | Place::Returning) => Err((work, FIRST)),
                 None if core.id() == home => Ok(None),
                 None => Err((work, home)),

@@ -220,7 +220,6 @@ impl Core {
         }
         if held.request_bytes > 0 {
             self.hold(state, held_until, &origin.client, held);
-
         }
         waiting.filter(|(_, frames)| !frames.is_empty())
     }
@@ -242,8 +241,14 @@ impl Core {
             let id = calls[0].request.space;
             let source = if is_system_space(id) { view_source(id).unwrap_or(id) } else { id };
             let space = match places.get_mut(&source) {
-                Some(Place::Here(space)) if space.has_triggers && calls.iter().any(|call| call.header.kind != kind::SELECT) => {
-                    self.divert(origin, calls.iter().map(|call| call.frame).collect::<Vec<_>>().concat());
+                Some(Place::Here(space))
+                    if space.has_triggers
+                        && calls.iter().any(|call| call.header.kind != kind::SELECT) =>
+                {
+                    self.divert(
+                        origin,
+                        calls.iter().map(|call| call.frame).collect::<Vec<_>>().concat(),
+                    );
                     stalled.begin_diversion(&origin.client);
                     outcome.wait(Reason::Diverted, &[]);
                     continue;
@@ -452,7 +457,8 @@ impl Target<'_> {
         let reading = Reading {
             reader: self.origin.client.id(),
             committed: committed.position(),
-            visible: self.view.map(|_| &visible as _), watch: None,
+            visible: self.view.map(|_| &visible as _),
+            watch: None,
         };
         let out = &mut outcome.ready.tail;
         let start = out.len();

@@ -167,7 +167,11 @@ impl Core {
     fn select_rows(&self, request: &SpaceRequest<'_>) -> Result<Vec<Vec<u8>>> {
         let mut tuples = Vec::new();
         let reading = Reading { reader: u64::MAX, committed: 0, visible: None, watch: None };
-        self.state.borrow_mut().space(request.space).select_whole(request, &reading, &mut tuples)?;
+        self.state.borrow_mut().space(request.space).select_whole(
+            request,
+            &reading,
+            &mut tuples,
+        )?;
         let mut rest = &tuples[..];
         Ok(std::iter::from_fn(|| take_tuple(&mut rest).ok().map(Vec::from)).collect())
     }
@@ -232,7 +236,9 @@ impl Core {
             Effect::None => self.commit(&row.write, |_| Ok(()), |_| {}).await?,
             Effect::Space(id) => match (current.schema.space(id), next.schema.space(id).cloned()) {
                 (None, Some(def)) => self.create_space(&mut next, def, row).await?,
-                (Some(old), Some(def)) => self.with_space(id, self.alter_space(&next, old, def, row)).await?,
+                (Some(old), Some(def)) => {
+                    self.with_space(id, self.alter_space(&next, old, def, row)).await?
+                }
                 (_, None) => self.drop_space(id, current.home(id), row).await?,
             },
             Effect::Truncate(id) => self.with_space(id, self.truncate_space(id, row)).await?,
@@ -255,7 +261,7 @@ impl Core {
     async fn create_space(&self, next: &mut Catalog, def: Arc<SpaceDef>, row: &Row) -> Result<()> {
         let id = def.id;
         next.place(&def);
-let home = next.home(id);
+        let home = next.home(id);
         self.commit(
             &row.write,
             |_| Ok(()),
@@ -264,7 +270,8 @@ let home = next.home(id);
                 let identity = FIRST_IDENTITY + state.space(ids::SPACE).stream.number;
                 let space = Space::new(def, identity, self.shared.limits.clone());
                 let outline = space.outline();
-                state.install(Box::new(space));state.lease_new(id, home);
+                state.install(Box::new(space));
+                state.lease_new(id, home);
                 state.log_event(id, Event::Define(outline));
             },
         )
@@ -314,17 +321,18 @@ let home = next.home(id);
             let garbage = state.space(id).cancel_alter();
             state.upkeep.garbage.push(garbage);
         }
-        result }
+        result
+    }
 
-/// Runs `change` with a space borrowed.
-async fn with_space(&self, id: u32, change: impl Future<Output = Result<()>>) -> Result<()> {
-    assert!(self.pin(id).await, "the schema lists only spaces that exist");
-    let result = change.await;
-    self.unpin(id, false).await;
-    result
-}
+    /// Runs `change` with a space borrowed.
+    async fn with_space(&self, id: u32, change: impl Future<Output = Result<()>>) -> Result<()> {
+        assert!(self.pin(id).await, "the schema lists only spaces that exist");
+        let result = change.await;
+        self.unpin(id, false).await;
+        result
+    }
 
-async fn truncate_space(&self, id: u32, row: &Row) -> Result<()> {
+    async fn truncate_space(&self, id: u32, row: &Row) -> Result<()> {
         let truncate = |state: &mut State| {
             let garbage = state.space(id).truncate();
             state.upkeep.garbage.push(garbage);
@@ -339,7 +347,8 @@ async fn truncate_space(&self, id: u32, row: &Row) -> Result<()> {
             self.commit(&row.write, |_| Ok(()), |state| state.log_event(id, Event::Drop)).await?;
             self.release(id, None).await;
             self.state.borrow_mut().leases.remove(&id);
-            self.call(home, async move |core| drop(core.state.borrow_mut().places.remove(&id))).await;
+            self.call(home, async move |core| drop(core.state.borrow_mut().places.remove(&id)))
+                .await;
             Ok(())
         })
         .await

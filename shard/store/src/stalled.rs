@@ -23,8 +23,8 @@ pub(crate) enum Reason {
     /// The space is on its way to another core.
     Moving,
     /// Earlier requests went to a fiber, which has not run them yet.
-Diverted,
-/// The request has used up its share of this turn.
+    Diverted,
+    /// The request has used up its share of this turn.
     Slice,
 }
 
@@ -45,8 +45,8 @@ pub(crate) struct Stalled {
     queues: HashMap<Key, Queue>,
     /// Whose turn it is.
     line: VecDeque<Key>,
-/// The clients whose diverted requests have not started.
-diverted: HashSet<u64>,
+    /// The clients whose diverted requests have not started.
+    diverted: HashSet<u64>,
 }
 
 impl Stalled {
@@ -122,7 +122,7 @@ impl Core {
             let key = state.stalled.line.pop_front().expect("counted above");
             let queue = &state.stalled.queues[&key];
             let hopeless = match queue.reason {
-_ if state.stalled.diverted.contains(&key.0) => true,
+                _ if state.stalled.diverted.contains(&key.0) => true,
                 Reason::Log => log_is_busy,
                 Reason::Backlog => queue.parcels[0].origin.client.is_behind(),
                 Reason::Slice => slices == SLICES_PER_TURN,

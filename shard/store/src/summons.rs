@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::Core;
 use crate::client::{Client, Origin, Replies};
 use crate::core::{FIRST, Message};
-use crate::Core;
 
 pub enum Summons {
     /// Calls, SQL and requests in streams. The session hears when each has started.
@@ -37,6 +37,10 @@ impl Core {
     pub fn diverted_have_started(&self, client: &Client) {
         self.state.borrow_mut().stalled.end_diversion(client);
         self.wake();
+    }
+
+    pub fn is_committed(&self, position: u64) -> bool {
+        self.state.borrow().log.writer.committed().covers(position)
     }
 
     /// Sends a client replies once this core's log has committed `position`.

@@ -175,7 +175,8 @@ impl Space {
             Tuples::default()
         };
         (self.format, self.def) = (Format::new(&def), def);
-        self.close_orphaned_views();self.conflict_with_all();
+        self.close_orphaned_views();
+        self.conflict_with_all();
         self.recharge();
         Garbage { tuples, indexes: unused }
     }

@@ -79,15 +79,15 @@ pub struct Space {
     pub stream: Stream,
     /// Feeds the field that the definition's `auto_increment` names.
     pub sequence: Option<Arc<Sequence>>,
-/// Writes must go through a procedure, which runs its triggers.
-pub has_triggers: bool,
+    /// Writes must go through a procedure, which runs its triggers.
+    pub has_triggers: bool,
     format: Format,
     tuples: Tuples,
     /// In order of id, so the primary index is first.
     indexes: Vec<Index>,
     pending: Pending,
     views: Vec<OpenView>,
-watches: Vec<Weak<Watch>>,
+    watches: Vec<Weak<Watch>>,
     alteration: Option<Box<Alteration>>,
     limits: Limits,
     charged_bytes: usize,
@@ -102,11 +102,13 @@ impl Space {
             format: Format::new(&def),
             def,
             stream: Stream { identity, ..Stream::default() },
-            sequence: None,has_triggers: false,
+            sequence: None,
+            has_triggers: false,
             tuples: Tuples::default(),
             indexes: Vec::new(),
             pending: Pending::default(),
-            views: Vec::new(),watches: Vec::new(),
+            views: Vec::new(),
+            watches: Vec::new(),
             alteration: None,
             limits,
             charged_bytes: 0,
@@ -194,8 +196,10 @@ impl Space {
     /// is where the log holds the change, or 0.
     #[inline]
     fn apply(&mut self, key: &Probe<'_>, old: Option<Handle>, new: Option<&[u8]>, position: u64) {
-        if !self.watches.is_empty() { self.tell_watches(old, new); }
-let in_place = old.filter(|&old| new.is_some_and(|new| self.tuples.fits(old, new)));
+        if !self.watches.is_empty() {
+            self.tell_watches(old, new);
+        }
+        let in_place = old.filter(|&old| new.is_some_and(|new| self.tuples.fits(old, new)));
         let new = new.map(|tuple| (in_place.unwrap_or_else(|| self.tuples.insert(tuple)), tuple));
         self.exchange(key, old, new, position);
     }
@@ -259,7 +263,8 @@ let in_place = old.filter(|&old| new.is_some_and(|new| self.tuples.fits(old, new
             tuples: std::mem::take(&mut self.tuples),
             indexes: std::mem::replace(&mut self.indexes, empty),
         };
-        self.views.clear();self.conflict_with_all();
+        self.views.clear();
+        self.conflict_with_all();
         self.recharge();
         garbage
     }

@@ -27,8 +27,8 @@ pub struct Reading<'a> {
     pub committed: u64,
     /// Hides tuples from this reader.
     pub visible: Option<&'a dyn Fn(&[u8]) -> bool>,
-/// Is told what was read.
-pub watch: Option<&'a Watch>,
+    /// Is told what was read.
+    pub watch: Option<&'a Watch>,
 }
 
 #[derive(Default)]
@@ -229,7 +229,7 @@ impl Space {
                 .pieces
                 .extend(Some(out.split_off(first_byte)).filter(|piece| !piece.is_empty()));
             reading.watch.into_iter().for_each(Watch::note_read_of_all);
-let view = View::ordered(index, range.reverse, last.map(<[u8]>::to_vec));
+            let view = View::ordered(index, range.reverse, last.map(<[u8]>::to_vec));
             self.views.push(OpenView { id: reading.reader, view, progress });
             return Ok(None);
         }
@@ -242,9 +242,11 @@ let view = View::ordered(index, range.reverse, last.map(<[u8]>::to_vec));
             let stop =
                 last.filter(|_| progress.finished).map(|tuple| index.order.probe_tuple(tuple).rank);
             let to = must_equal.map(|key| key.rank).or(stop).unwrap_or(far_end);
-            Footprint::Ranks(request.index, from.min(to)..=from.max(to)) };
-reading.watch.into_iter().for_each(|watch| watch.note_read(&footprint));
-let seen = if self.pending.last() > reading.committed { self.pending.of(footprint) } else { 0 };
+            Footprint::Ranks(request.index, from.min(to)..=from.max(to))
+        };
+        reading.watch.into_iter().for_each(|watch| watch.note_read(&footprint));
+        let seen =
+            if self.pending.last() > reading.committed { self.pending.of(footprint) } else { 0 };
         let position = position(index, request, &progress, out);
         Ok(Some(Selected {
             count: progress.count,
@@ -256,7 +258,12 @@ let seen = if self.pending.last() > reading.committed { self.pending.of(footprin
     }
 
     /// Selects without stopping between slices, and appends every tuple to `out`.
-    pub fn select_whole(&mut self, request: &SpaceRequest<'_>, reading: &Reading<'_>, out: &mut Vec<u8>) -> Result<Selected> {
+    pub fn select_whole(
+        &mut self,
+        request: &SpaceRequest<'_>,
+        reading: &Reading<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<Selected> {
         loop {
             if let Some(mut selected) = self.select(request, reading, out)? {
                 selected.more.drain(..).for_each(|piece| out.extend_from_slice(&piece));

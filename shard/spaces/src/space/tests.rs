@@ -140,7 +140,11 @@ impl Pair {
         loop {
             match self
                 .space
-                .select(request, &Reading { reader: READER, committed: 0, visible: None, watch: None }, &mut out)
+                .select(
+                    request,
+                    &Reading { reader: READER, committed: 0, visible: None, watch: None },
+                    &mut out,
+                )
                 .unwrap()
             {
                 Some(selected) => {

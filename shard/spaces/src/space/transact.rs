@@ -30,11 +30,13 @@ impl Space {
     /// The key that `tuple` has in each unique index, the primary first.
     pub fn unique_keys(&self, tuple: &[u8]) -> impl Iterator<Item = (u32, Vec<u8>)> {
         let unique = self.indexes.iter().filter(|index| index.def.unique);
-        unique.filter(move |index| !index.order.has_null(&index.order.probe_own_key(tuple))).map(move |index| {
-            let mut key = Vec::new();
-            index.order.pack_own_key(tuple, &mut key);
-            (index.def.id, key)
-        })
+        unique.filter(move |index| !index.order.has_null(&index.order.probe_own_key(tuple))).map(
+            move |index| {
+                let mut key = Vec::new();
+                index.order.pack_own_key(tuple, &mut key);
+                (index.def.id, key)
+            },
+        )
     }
 
     pub fn same_primary_key(&self, a: &[u8], b: &[u8]) -> bool {
@@ -68,6 +70,9 @@ impl Space {
 
     /// For a change to the space as a whole.
     pub(super) fn conflict_with_all(&mut self) {
-        self.watches.drain(..).filter_map(|watch| watch.upgrade()).for_each(|watch| watch.conflict());
+        self.watches
+            .drain(..)
+            .filter_map(|watch| watch.upgrade())
+            .for_each(|watch| watch.conflict());
     }
 }

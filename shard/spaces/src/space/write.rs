@@ -27,7 +27,9 @@ pub trait Journal {
     fn committed(&self) -> u64;
     /// Sees each write before it is checked against other tuples. An error stops it.
     #[inline(always)]
-    fn preview(&mut self, _old: Option<&[u8]>, _new: Option<&[u8]>) -> Result<()> { Ok(()) }
+    fn preview(&mut self, _old: Option<&[u8]>, _new: Option<&[u8]>) -> Result<()> {
+        Ok(())
+    }
     /// Numbers and logs a write, and returns the position that replies wait for, or 0. An error
     /// leaves the space as it was.
     fn record(&mut self, stream: &mut Stream, write: Write<'_>) -> Result<u64>;
@@ -73,7 +75,7 @@ impl Space {
         let key = primary.order.probe_tuple(tuple);
         let old = primary.find(&self.tuples, &key);
         journal.preview(old.map(|old| self.tuples.get(old)), Some(tuple))?;
-if old.is_some() && !replace {
+        if old.is_some() && !replace {
             return Err(self.duplicate(primary, tuple));
         }
         self.store(&key, old, tuple, sequence, journal)?;
@@ -130,8 +132,8 @@ if old.is_some() && !replace {
             new,
         )?;
         self.check_tuple(new)?;
-journal.preview(Some(self.tuples.get(old)), Some(new))?;
-let Some(key) = self.same_key(old, new) else {
+        journal.preview(Some(self.tuples.get(old)), Some(new))?;
+        let Some(key) = self.same_key(old, new) else {
             if self.indexes[0].conflicts(&self.tuples, new, None) {
                 return Err(self.duplicate(&self.indexes[0], new));
             }
@@ -157,7 +159,7 @@ let Some(key) = self.same_key(old, new) else {
         let Some(old) = primary.find(&self.tuples, &key) else {
             update::check(request.ops, request.index_base, &self.format.fields)?;
             journal.preview(None, Some(request.tuple))?;
-return self.store(&key, None, request.tuple, None, journal);
+            return self.store(&key, None, request.tuple, None, journal);
         };
         update::upsert(
             self.tuples.get(old),
@@ -182,7 +184,7 @@ return self.store(&key, None, request.tuple, None, journal);
         let Some(old) = self.find_exact(request)? else { return Ok(None) };
         let (order, tuple) = (&self.indexes[0].order, self.tuples.get(old));
         journal.preview(Some(tuple), None)?;
-scratch.extend_from_slice(tuple);
+        scratch.extend_from_slice(tuple);
         order.pack_key(tuple, scratch);
         let (tuple, key) = scratch.split_at(tuple.len());
         let write =
@@ -210,7 +212,8 @@ scratch.extend_from_slice(tuple);
     #[inline]
     fn same_key<'a>(&self, old: Handle, new: &'a [u8]) -> Option<Probe<'a>> {
         let order = &self.indexes[0].order;
-        Some(order.probe_tuple(new)).filter(|key| order.compare_values(self.tuples.get(old), key).is_eq())
+        Some(order.probe_tuple(new))
+            .filter(|key| order.compare_values(self.tuples.get(old), key).is_eq())
     }
 
     /// The tuple with a whole key of a unique index.
@@ -240,7 +243,12 @@ scratch.extend_from_slice(tuple);
 
     /// As [`get`](Self::get), with the log position that a reply waits for.
     #[inline]
-    pub fn get_seen(&mut self, index: u32, key: &[u8], committed: u64) -> Result<(Option<&[u8]>, u64)> {
+    pub fn get_seen(
+        &mut self,
+        index: u32,
+        key: &[u8],
+        committed: u64,
+    ) -> Result<(Option<&[u8]>, u64)> {
         let found = self.find_exact(&SpaceRequest { index, key, ..SpaceRequest::default() })?;
         let mut seen = 0;
         if self.pending.last() > committed {

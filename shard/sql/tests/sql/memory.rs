@@ -132,7 +132,7 @@ impl Data for InMemory {
     fn select(&self, request: &SpaceRequest<'_>, out: &mut Vec<u8>) -> Result<Found> {
         let mut spaces = self.spaces.borrow_mut();
         let space = spaces.get_mut(&view_source(request.space).unwrap_or(request.space)).unwrap();
-        let reading = Reading { reader: 0, committed: 0, visible: None };
+        let reading = Reading { reader: 0, committed: 0, watch: None, visible: None };
         loop {
             if let Some(selected) = space.select(request, &reading, out)? {
                 out.extend(selected.more.concat());

@@ -10,6 +10,7 @@ mod transaction;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::path::PathBuf;
 use std::pin::pin;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
@@ -20,7 +21,8 @@ use futures::future::{Either, select};
 use roundhouse_cores::{Fiber, Fibers, Yielding};
 use roundhouse_formats::definition::is_system_space;
 use roundhouse_formats::iproto::request::SpaceRequest;
-use roundhouse_formats::{Code, Result, refuse};
+use roundhouse_formats::{Code, Error, Result, refuse};
+use roundhouse_io::folder::Setback;
 use roundhouse_spaces::data::{Data, Found, Savepoint};
 use roundhouse_spaces::schema::{Schema, ids, view_source};
 use roundhouse_spaces::{Reading, Space, ViewId, Watch};
@@ -90,13 +92,18 @@ impl Database {
     pub fn poll(&self) {
         let committed = self.core.state.borrow().log.writer.committed();
         let mut committing = self.committing.borrow_mut();
-        while let Some((_, fiber)) = committing.pop_front_if(|(position, _)| committed.covers(*position)) {
+        while let Some((_, fiber)) =
+            committing.pop_front_if(|(position, _)| committed.covers(*position))
+        {
             self.fibers.wake(&fiber);
         }
     }
 
     /// Runs `task` among the core's own tasks, which unlike fibers are polled on every turn.
-    fn spawn<T: 'static>(&self, task: impl AsyncFnOnce(Rc<Core>) -> T + 'static) -> impl Future<Output = T> {
+    fn spawn<T: 'static>(
+        &self,
+        task: impl AsyncFnOnce(Rc<Core>) -> T + 'static,
+    ) -> impl Future<Output = T> {
         let (core, (sender, receiver)) = (self.core.clone(), oneshot::channel());
         self.core.spawn(async move {
             drop(sender.send(task(core).await));
@@ -104,6 +111,25 @@ impl Database {
         });
         self.core.wake();
         async { receiver.await.expect("tasks outlive fibers") }
+    }
+
+    /// Yields until a checkpoint has been taken.
+    pub fn snapshot(&self) -> Result<()> {
+        self.run(async |core| core.checkpoint().await).map_err(|setback| self.report(setback))
+    }
+
+    /// Yields until a backup has been made, and returns its size.
+    pub fn backup(&self, folder: PathBuf) -> Result<u64> {
+        self.run(async move |core| core.backup(&folder).await)
+            .map_err(|setback| self.report(setback))
+    }
+
+    fn report(&self, setback: Setback) -> Error {
+        let error = Code::WAL_IO.because(setback.to_string());
+        if let Setback::Fatal(fault) = setback {
+            self.core.spawn(async { Err(fault) });
+        }
+        error
     }
 
     /// Yields until `task` is done.
@@ -171,7 +197,10 @@ impl Access {
             match self.block(select(pin!(borrow), self.database.core.io.sleep(BORROW_TIME_MAX))) {
                 Either::Left((true, _)) => {}
                 Either::Left((false, _)) => return Err(no_such_space(id)),
-                Either::Right(_) => refuse!(TIMEOUT, "Timeout exceeded while waiting for space {id} to come from its core"),
+                Either::Right(_) => refuse!(
+                    TIMEOUT,
+                    "Timeout exceeded while waiting for space {id} to come from its core"
+                ),
             }
         }
         let mut touched = self.touched.borrow_mut();
@@ -190,7 +219,9 @@ impl Access {
         let output = self.database.fibers.block_all_on(future);
         let state = &mut *self.state();
         for id in std::mem::take(&mut state.reserved) {
-            let Some(Place::Leaving(space)) = state.places.remove(&id) else { unreachable!("it was reserved") };
+            let Some(Place::Leaving(space)) = state.places.remove(&id) else {
+                unreachable!("it was reserved")
+            };
             state.places.insert(id, Place::Here(space));
         }
         self.database.core.wake();
@@ -206,7 +237,7 @@ impl Access {
                 return result;
             }
             let bytes = self.state().log.refused_bytes;
-self.block(self.database.spawn(async move |core| core.log_room(bytes).await))?;
+            self.block(self.database.spawn(async move |core| core.log_room(bytes).await))?;
         }
     }
 
@@ -219,7 +250,9 @@ self.block(self.database.spawn(async move |core| core.log_room(bytes).await))?;
             return fibers.yield_now();
         }
         let at = committing.borrow().partition_point(|(earlier, _)| *earlier <= position);
-        committing.borrow_mut().insert(at, (position, fibers.current().expect("only a fiber commits")));
+        committing
+            .borrow_mut()
+            .insert(at, (position, fibers.current().expect("only a fiber commits")));
         while !is_committed() {
             fibers.suspend(None);
         }
@@ -228,10 +261,21 @@ self.block(self.database.spawn(async move |core| core.log_room(bytes).await))?;
     /// Calls `found` with the tuple that has a whole key of a unique index. This is what a select
     /// of that key does, without a copy.
     #[inline]
-    pub fn get<T>(&self, space: u32, index: u32, key: &[u8], found: impl FnOnce(Option<&[u8]>) -> T) -> Result<T> {
+    pub fn get<T>(
+        &self,
+        space: u32,
+        index: u32,
+        key: &[u8],
+        found: impl FnOnce(Option<&[u8]>) -> T,
+    ) -> Result<T> {
         if self.interactive || is_system_space(space) {
             let (source, mut tuple) = (view_source(space).unwrap_or(space), Vec::new());
-            let count = self.select(&SpaceRequest { space, index, key, limit: 1, ..Default::default() }, &mut tuple)?.count;
+            let count = self
+                .select(
+                    &SpaceRequest { space, index, key, limit: 1, ..Default::default() },
+                    &mut tuple,
+                )?
+                .count;
             self.state().space(source).get(index, key)?;
             return Ok(found(Some(&tuple[..]).filter(|_| count > 0)));
         }
@@ -246,13 +290,20 @@ self.block(self.database.spawn(async move |core| core.log_room(bytes).await))?;
     }
 
     /// Selects from a space that was entered, as it stands outside interactive transactions.
-    fn select_stored(&self, request: &SpaceRequest<'_>, view: Option<u32>, watch: Option<&Watch>, out: &mut Vec<u8>) -> Result<Found> {
+    fn select_stored(
+        &self,
+        request: &SpaceRequest<'_>,
+        view: Option<u32>,
+        watch: Option<&Watch>,
+        out: &mut Vec<u8>,
+    ) -> Result<Found> {
         let State { catalog, places, log, .. } = &mut *self.state();
         let space = places.get_mut(&request.space).and_then(Place::space).expect("it was entered");
         catalog.check_read(self.user(), space.def(), view)?;
         let visible = |row: &[u8]| catalog.schema.is_visible(self.user(), request.space, row);
         let committed = log.writer.committed().position();
-        let reading = Reading { reader: FIBER_VIEW, committed, visible: view.map(|_| &visible as _), watch };
+        let reading =
+            Reading { reader: FIBER_VIEW, committed, visible: view.map(|_| &visible as _), watch };
         let selected = space.select_whole(request, &reading, out);
         self.saw(selected.as_ref().map_or(space.last_position(), |selected| selected.seen));
         selected.map(|selected| Found { count: selected.count, position: selected.position })
@@ -305,9 +356,15 @@ impl Data for Access {
             if request.space == ids::SEQUENCE_DATA && !self.in_transaction() {
                 self.database.run(async |core| core.refresh_sequence_data().await)?;
             }
-            let (source, view) = view_source(request.space).map_or((request.space, None), |source| (source, Some(request.space)));
+            let (source, view) = view_source(request.space)
+                .map_or((request.space, None), |source| (source, Some(request.space)));
             self.enter(source)?;
-            return self.select_stored(&SpaceRequest { space: source, ..*request }, view, None, out);
+            return self.select_stored(
+                &SpaceRequest { space: source, ..*request },
+                view,
+                None,
+                out,
+            );
         }
         self.enter(request.space)?;
         match self.overlay(request.space)? {
@@ -323,7 +380,8 @@ impl Data for Access {
 
     fn count(&self, id: u32) -> Result<u64> {
         if view_source(id).is_some() {
-            let all = SpaceRequest { space: id, key: &[0x90], limit: u32::MAX, ..Default::default() };
+            let all =
+                SpaceRequest { space: id, key: &[0x90], limit: u32::MAX, ..Default::default() };
             return Ok(self.select(&all, &mut Vec::new())?.count.into());
         }
         self.enter(id)?;
@@ -353,7 +411,9 @@ impl Data for Access {
     fn rollback(&self) {
         if self.trigger_depth.get() > 0 {
             // The statement that fired the trigger still needs its transaction.
-            return self.abort_transaction(Code::ROLLBACK_IN_SUB_STMT.because("A trigger cannot roll back"));
+            return self.abort_transaction(
+                Code::ROLLBACK_IN_SUB_STMT.because("A trigger cannot roll back"),
+            );
         }
         self.roll_back_transaction();
     }

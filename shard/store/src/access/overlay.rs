@@ -27,7 +27,13 @@ pub(super) struct Overlay {
 impl Overlay {
     pub fn new(space: &mut Space, conflicted: Arc<AtomicBool>) -> Self {
         let (twin, superseded) = (Box::new(space.empty_twin()), Box::new(space.empty_twin()));
-        Self { watch: space.watch(conflicted), twin, superseded, has_writes: false, change_in_count: 0 }
+        Self {
+            watch: space.watch(conflicted),
+            twin,
+            superseded,
+            has_writes: false,
+            change_in_count: 0,
+        }
     }
 
     pub fn change_in_count(&self) -> i64 {
@@ -49,29 +55,44 @@ impl Overlay {
         standing
     }
 
-    pub fn select(&mut self, access: &Access, request: &SpaceRequest<'_>, out: &mut Vec<u8>) -> Result<Found> {
+    pub fn select(
+        &mut self,
+        access: &Access,
+        request: &SpaceRequest<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<Found> {
         if !self.has_writes {
             return access.select_stored(request, None, Some(&self.watch), out);
         }
         let needed = request.offset.saturating_add(request.limit);
-        let (mut stored, mut wider) = (Vec::new(), SpaceRequest { offset: 0, limit: needed, ..*request });
+        let (mut stored, mut wider) =
+            (Vec::new(), SpaceRequest { offset: 0, limit: needed, ..*request });
         loop {
             let found = access.select_stored(&wider, None, Some(&self.watch), &mut stored)?;
-            if self.copy_in(&std::mem::take(&mut stored)) >= needed.into() || found.count < wider.limit {
+            if self.copy_in(&std::mem::take(&mut stored)) >= needed.into()
+                || found.count < wider.limit
+            {
                 break;
             }
             wider.limit = wider.limit.saturating_mul(2);
         }
-        let selected = self.twin.select_whole(request, &Reading { reader: FIBER_VIEW, committed: 0, visible: None, watch: None }, out)?;
+        let selected = self.twin.select_whole(
+            request,
+            &Reading { reader: FIBER_VIEW, committed: 0, visible: None, watch: None },
+            out,
+        )?;
         Ok(Found { count: selected.count, position: selected.position })
     }
 
     /// Copies in the stored tuple with this key. A key that is not valid is left for the write to
     /// refuse.
     pub fn fetch(&mut self, access: &Access, index: u32, key: &[u8]) {
-        let (request, mut stored) = (SpaceRequest { index, key, limit: 1, ..Default::default() }, Vec::new());
-        let reading = Reading { reader: FIBER_VIEW, committed: 0, visible: None, watch: Some(&self.watch) };
-        let selected = access.state().space(self.twin.def().id).select_whole(&request, &reading, &mut stored);
+        let (request, mut stored) =
+            (SpaceRequest { index, key, limit: 1, ..Default::default() }, Vec::new());
+        let reading =
+            Reading { reader: FIBER_VIEW, committed: 0, visible: None, watch: Some(&self.watch) };
+        let selected =
+            access.state().space(self.twin.def().id).select_whole(&request, &reading, &mut stored);
         access.saw(selected.map_or(0, |selected| selected.seen));
         self.copy_in(&stored);
     }
@@ -87,7 +108,9 @@ impl Overlay {
         self.has_writes = true;
         self.change_in_count += i64::from(new.is_some()) - i64::from(old.is_some());
         // The first write to a key finds the stored tuple, and those never collide with each other.
-        if let Some(old) = old.filter(|old| !self.superseded.has_key_of(old) && stored.has_key_of(old)) {
+        if let Some(old) =
+            old.filter(|old| !self.superseded.has_key_of(old) && stored.has_key_of(old))
+        {
             self.superseded.force(old, Some(old));
         }
     }

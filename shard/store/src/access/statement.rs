@@ -28,8 +28,18 @@ pub struct Replacement<'a> {
 /// They run in the writer's fiber and transaction. An error fails the write.
 pub trait Triggers {
     /// Returns the tuple to store, or `None` to leave none.
-    fn before_replace(&self, access: &Rc<Access>, request_kind: u64, change: Replacement<'_>) -> Result<Option<Vec<u8>>>;
-    fn on_replace(&self, access: &Rc<Access>, request_kind: u64, change: Replacement<'_>) -> Result<()>;
+    fn before_replace(
+        &self,
+        access: &Rc<Access>,
+        request_kind: u64,
+        change: Replacement<'_>,
+    ) -> Result<Option<Vec<u8>>>;
+    fn on_replace(
+        &self,
+        access: &Rc<Access>,
+        request_kind: u64,
+        change: Replacement<'_>,
+    ) -> Result<()>;
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -64,14 +74,20 @@ impl Journal for Plan {
 }
 
 impl Access {
-    pub(super) fn run_statement(&self, request_kind: u64, request: &SpaceRequest<'_>, out: &mut Vec<u8>) -> Result<()> {
+    pub(super) fn run_statement(
+        &self,
+        request_kind: u64,
+        request: &SpaceRequest<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
         if is_system_space(request.space) {
             return self.change_schema(request_kind, request, out);
         }
         self.enter(request.space)?;
         let has_triggers = {
             let State { catalog, places, .. } = &mut *self.state();
-            let space = places.get_mut(&request.space).and_then(Place::space).expect("it was entered");
+            let space =
+                places.get_mut(&request.space).and_then(Place::space).expect("it was entered");
             catalog.check_write(self.user(), space.def())?;
             self.saw(space.last_position());
             space.has_triggers
@@ -84,14 +100,18 @@ impl Access {
             self.open_transaction(None);
         }
         let (start, start_bytes) = (self.make_savepoint()?, out.len());
-        let triggers = has_triggers.then(|| self.database.triggers.borrow().get(&request.space).cloned()).flatten();
+        let triggers = has_triggers
+            .then(|| self.database.triggers.borrow().get(&request.space).cloned())
+            .flatten();
         let result = match self.overlay(request.space)?.is_some() || triggers.is_some() {
             true => self.write_in_steps(request_kind, request, triggers.as_deref(), out),
             false => self.apply(request_kind, request, out),
         };
         match result {
             Ok(()) if alone => self.commit_transaction(),
-            Err(_) if alone => Err(result.unwrap_err()).inspect_err(|_| self.roll_back_transaction()),
+            Err(_) if alone => {
+                Err(result.unwrap_err()).inspect_err(|_| self.roll_back_transaction())
+            }
             Err(error) => self.undo_to(start).and(Err(error)),
             Ok(()) => Ok(()),
         }
@@ -100,17 +120,24 @@ impl Access {
 
     /// A transaction of one write needs no undo.
     #[inline]
-    fn write_and_commit(&self, request_kind: u64, request: &SpaceRequest<'_>, out: &mut Vec<u8>) -> Result<()> {
-        let (changed, position) = self.with_log_room(|State { places, log, scratch, upkeep, .. }| {
-            let space = places.get_mut(&request.space).and_then(Place::space).expect("it was entered");
-            if space.sequence.is_some() {
-                log.reserve(request.tuple.len() + 2 * WRITE_OVERHEAD_BYTES)?;
-            }
-            let tuple = space.write(request_kind, request, log, scratch)?;
-            out.extend_from_slice(tuple.unwrap_or_default());
-            upkeep.watch(space);
-            Ok((tuple.is_some() || request_kind == kind::UPSERT, space.last_position()))
-        })?;
+    fn write_and_commit(
+        &self,
+        request_kind: u64,
+        request: &SpaceRequest<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        let (changed, position) =
+            self.with_log_room(|State { places, log, scratch, upkeep, .. }| {
+                let space =
+                    places.get_mut(&request.space).and_then(Place::space).expect("it was entered");
+                if space.sequence.is_some() {
+                    log.reserve(request.tuple.len() + 2 * WRITE_OVERHEAD_BYTES)?;
+                }
+                let tuple = space.write(request_kind, request, log, scratch)?;
+                out.extend_from_slice(tuple.unwrap_or_default());
+                upkeep.watch(space);
+                Ok((tuple.is_some() || request_kind == kind::UPSERT, space.last_position()))
+            })?;
         // As in Tarantool, a write that logs nothing does not yield.
         if changed && !self.state().space(request.space).def().temporary {
             self.await_commit(position);
@@ -119,11 +146,17 @@ impl Access {
     }
 
     /// Runs `work` on the space that the open transaction writes to.
-    fn with_target<T>(&self, id: u32, work: impl FnOnce(&mut Space, &mut super::transaction::Writes) -> Result<T>) -> Result<T> {
+    fn with_target<T>(
+        &self,
+        id: u32,
+        work: impl FnOnce(&mut Space, &mut super::transaction::Writes) -> Result<T>,
+    ) -> Result<T> {
         let (mut transaction, state) = (self.live_transaction()?, &mut *self.state());
         let Transaction { writes, interactive, .. } = &mut *transaction;
         writes.committed = state.log.writer.committed().position();
-        let Some(overlay) = interactive.as_mut().and_then(|interactive| interactive.overlays.get_mut(&id)) else {
+        let Some(overlay) =
+            interactive.as_mut().and_then(|interactive| interactive.overlays.get_mut(&id))
+        else {
             return work(state.space(id), writes);
         };
         let before = writes.len();
@@ -132,34 +165,57 @@ impl Access {
         result
     }
 
-    fn apply(&self, request_kind: u64, request: &SpaceRequest<'_>, out: &mut Vec<u8>) -> Result<()> {
+    fn apply(
+        &self,
+        request_kind: u64,
+        request: &SpaceRequest<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
         self.with_target(request.space, |space, writes| {
-            out.extend_from_slice(space.write(request_kind, request, writes, &mut self.database.scratch.borrow_mut())?.unwrap_or_default());
+            out.extend_from_slice(
+                space
+                    .write(request_kind, request, writes, &mut self.database.scratch.borrow_mut())?
+                    .unwrap_or_default(),
+            );
             Ok(())
         })
     }
 
     /// Works out the new tuple first, which triggers want to see and an overlay has to prepare for.
-    fn write_in_steps(&self, request_kind: u64, request: &SpaceRequest<'_>, triggers: Option<&dyn Triggers>, out: &mut Vec<u8>) -> Result<()> {
+    fn write_in_steps(
+        &self,
+        request_kind: u64,
+        request: &SpaceRequest<'_>,
+        triggers: Option<&dyn Triggers>,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
         let id = request.space;
         match self.overlay(id)? {
-            Some(mut overlay) if request.tuple.is_empty() => overlay.fetch(self, request.index, request.key),
+            Some(mut overlay) if request.tuple.is_empty() => {
+                overlay.fetch(self, request.index, request.key)
+            }
             Some(mut overlay) => overlay.fetch_rivals(self, request.tuple),
             None => {}
         }
         let mut plan = Plan::default();
-        match self.with_target(id, |space, _| space.write(request_kind, request, &mut plan, &mut Vec::new()).map(drop)) {
+        match self.with_target(id, |space, _| {
+            space.write(request_kind, request, &mut plan, &mut Vec::new()).map(drop)
+        }) {
             Err(error) if error.code() == LOG_BUSY => {}
             nothing_to_do => return nothing_to_do,
         }
         let planned = Replacement { space: id, old: plan.old.as_deref(), new: plan.new.as_deref() };
         let chosen = match triggers {
-            Some(triggers) => self.fire(id, |access| triggers.before_replace(access, request_kind, planned))?,
+            Some(triggers) => {
+                self.fire(id, |access| triggers.before_replace(access, request_kind, planned))?
+            }
             None => plan.new.clone(),
         };
         let overruled = chosen != plan.new;
         if overruled && chosen == plan.old {
-            out.extend_from_slice(planned.old.filter(|_| request_kind != kind::UPSERT).unwrap_or_default());
+            out.extend_from_slice(
+                planned.old.filter(|_| request_kind != kind::UPSERT).unwrap_or_default(),
+            );
             return Ok(());
         }
         if let (Some(mut overlay), Some(new)) = (self.overlay(id)?, &chosen) {
@@ -167,7 +223,11 @@ impl Access {
         }
         let key = self.with_target(id, |space, _| match (planned.old, &chosen) {
             (Some(old), Some(new)) if overruled && !space.same_primary_key(old, new) => {
-                refuse!(CANT_UPDATE_PRIMARY_KEY, "A trigger may not change the primary key of space '{}'", space.def().name)
+                refuse!(
+                    CANT_UPDATE_PRIMARY_KEY,
+                    "A trigger may not change the primary key of space '{}'",
+                    space.def().name
+                )
             }
             (old, _) => Ok(old.and_then(|old| space.unique_keys(old).next()).unwrap_or_default().1),
         })?;
@@ -176,12 +236,23 @@ impl Access {
             Some(_) if !overruled && request.tuple.is_empty() => (request_kind, *request),
             Some(tuple) => {
                 let inserts = request_kind == kind::INSERT && (!overruled || planned.old.is_none());
-                (if inserts { kind::INSERT } else { kind::REPLACE }, SpaceRequest { space: id, tuple, ..Default::default() })
+                (
+                    if inserts { kind::INSERT } else { kind::REPLACE },
+                    SpaceRequest { space: id, tuple, ..Default::default() },
+                )
             }
         };
         let (at, mut unwanted) = (self.make_savepoint()?.writes, Vec::new());
-        self.apply(final_kind, &final_request, if request_kind == kind::UPSERT { &mut unwanted } else { out })?;
-        let made = self.live_transaction()?.writes.get(at).map(|made| (made.old.map(Vec::from), made.new.map(Vec::from)));
+        self.apply(
+            final_kind,
+            &final_request,
+            if request_kind == kind::UPSERT { &mut unwanted } else { out },
+        )?;
+        let made = self
+            .live_transaction()?
+            .writes
+            .get(at)
+            .map(|made| (made.old.map(Vec::from), made.new.map(Vec::from)));
         if let (Some(triggers), Some((old, new))) = (triggers, made) {
             let made = Replacement { space: id, old: old.as_deref(), new: new.as_deref() };
             self.fire(id, |access| triggers.on_replace(access, request_kind, made))?;
@@ -202,7 +273,12 @@ impl Access {
         self.live_transaction().map(|_| result)
     }
 
-    fn change_schema(&self, request_kind: u64, request: &SpaceRequest<'_>, out: &mut Vec<u8>) -> Result<()> {
+    fn change_schema(
+        &self,
+        request_kind: u64,
+        request: &SpaceRequest<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
         if self.in_transaction() {
             refuse!(UNSUPPORTED, "Roundhouse does not support schema changes inside a transaction");
         }
@@ -220,7 +296,8 @@ impl Access {
     /// Reads or moves a sequence, and returns its value. No rollback undoes this.
     pub fn step_sequence(&self, id: u32, step: SequenceStep) -> Result<Option<i64>> {
         let catalog = self.database.core.catalog();
-        let (Some(def), Some(sequence)) = (catalog.schema.sequence(id), catalog.sequences.get(&id)) else {
+        let (Some(def), Some(sequence)) = (catalog.schema.sequence(id), catalog.sequences.get(&id))
+        else {
             return Err(Code::NO_SUCH_SEQUENCE.because(format!("Sequence '{id}' does not exist")));
         };
         catalog.schema.check_sequence(self.user(), def)?;

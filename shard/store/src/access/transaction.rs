@@ -57,7 +57,11 @@ impl Writes {
     pub fn get(&self, at: usize) -> Option<Replacement<'_>> {
         let write = self.recorded.get(at)?;
         let old = write.old.clone().map(|old| &self.bytes[old]);
-        Some(Replacement { space: write.space, old, new: (!write.deletes).then(|| &self.bytes[write.change.clone()]) })
+        Some(Replacement {
+            space: write.space,
+            old,
+            new: (!write.deletes).then(|| &self.bytes[write.change.clone()]),
+        })
     }
 
     /// Takes back the writes after the first `kept`, last first.
@@ -74,13 +78,23 @@ impl Journal for Writes {
     }
 
     fn record(&mut self, _: &mut Stream, write: Write<'_>) -> Result<u64> {
-        let (Change::Put(bytes) | Change::Delete(bytes)) = write.change else { unreachable!("a write changes a tuple") };
-        if self.bytes.len() + bytes.len() + self.len() * WRITE_OVERHEAD_BYTES > TRANSACTION_BYTES_MAX {
+        let (Change::Put(bytes) | Change::Delete(bytes)) = write.change else {
+            unreachable!("a write changes a tuple")
+        };
+        if self.bytes.len() + bytes.len() + self.len() * WRITE_OVERHEAD_BYTES
+            > TRANSACTION_BYTES_MAX
+        {
             refuse!(MEMORY_ISSUE, "A transaction may hold at most {TRANSACTION_BYTES_MAX} bytes");
         }
         let (old, change) = (write.old.map(|old| self.keep(old)), self.keep(bytes));
         let deletes = matches!(write.change, Change::Delete(_));
-        self.recorded.push(Recorded { space: write.def.id, old, change, deletes, sequence: write.sequence });
+        self.recorded.push(Recorded {
+            space: write.def.id,
+            old,
+            change,
+            deletes,
+            sequence: write.sequence,
+        });
         Ok(self.position)
     }
 }
@@ -108,7 +122,9 @@ impl Transaction {
             self.aborted = if interactive.conflicted.load(Ordering::SeqCst) {
                 Some(Code::TRANSACTION_CONFLICT.because("Transaction has been aborted by conflict"))
             } else {
-                (now() >= interactive.deadline).then(|| Code::TRANSACTION_TIMEOUT.because("Transaction has been aborted by timeout"))
+                (now() >= interactive.deadline).then(|| {
+                    Code::TRANSACTION_TIMEOUT.because("Transaction has been aborted by timeout")
+                })
             };
             if self.aborted.is_some() {
                 (self.interactive, self.writes) = Default::default();
@@ -122,11 +138,18 @@ impl Access {
     /// `timeout` is for an interactive transaction.
     pub fn begin_with_timeout(&self, timeout: Option<Duration>) -> Result<()> {
         if self.transaction.borrow().is_some() {
-            refuse!(ACTIVE_TRANSACTION, "Operation is not permitted when there is an active transaction");
+            refuse!(
+                ACTIVE_TRANSACTION,
+                "Operation is not permitted when there is an active transaction"
+            );
         }
         let interactive = self.interactive.then(|| {
             let timeout = timeout.unwrap_or(self.database.transaction_timeout.get());
-            Interactive { overlays: BTreeMap::new(), conflicted: Arc::default(), deadline: self.now().saturating_add(timeout) }
+            Interactive {
+                overlays: BTreeMap::new(),
+                conflicted: Arc::default(),
+                deadline: self.now().saturating_add(timeout),
+            }
         });
         self.open_transaction(interactive);
         Ok(())
@@ -135,8 +158,17 @@ impl Access {
     pub(super) fn open_transaction(&self, interactive: Option<Interactive>) {
         let id = self.database.last_transaction.get() + 1;
         self.database.last_transaction.set(id);
-        let writes = Writes { position: if interactive.is_some() { 0 } else { Space::PROVISIONAL }, ..Writes::default() };
-        self.transaction.replace(Some(Transaction { id, writes, interactive, aborted: None, when_over: Vec::new() }));
+        let writes = Writes {
+            position: if interactive.is_some() { 0 } else { Space::PROVISIONAL },
+            ..Writes::default()
+        };
+        self.transaction.replace(Some(Transaction {
+            id,
+            writes,
+            interactive,
+            aborted: None,
+            when_over: Vec::new(),
+        }));
     }
 
     fn now(&self) -> Duration {
@@ -146,7 +178,8 @@ impl Access {
     /// The transaction, unless there is none or it was aborted.
     pub(super) fn live_transaction(&self) -> Result<RefMut<'_, Transaction>> {
         let none = |_| Code::NO_TRANSACTION.because("No active transaction");
-        let mut transaction = RefMut::filter_map(self.transaction.borrow_mut(), Option::as_mut).map_err(none)?;
+        let mut transaction =
+            RefMut::filter_map(self.transaction.borrow_mut(), Option::as_mut).map_err(none)?;
         transaction.check(|| self.now())?;
         Ok(transaction)
     }
@@ -154,7 +187,9 @@ impl Access {
     /// How long the interactive transaction may still stay open. One whose time is up is aborted,
     /// which frees all that it holds.
     pub fn transaction_time_left(&self) -> Option<Duration> {
-        Some(self.live_transaction().ok()?.interactive.as_ref()?.deadline.saturating_sub(self.now()))
+        Some(
+            self.live_transaction().ok()?.interactive.as_ref()?.deadline.saturating_sub(self.now()),
+        )
     }
 
     /// The private view of a space that was entered, if an interactive transaction is open.
@@ -165,7 +200,11 @@ impl Access {
         }
         let overlay = RefMut::filter_map(self.live_transaction()?, |transaction| {
             let Interactive { overlays, conflicted, .. } = transaction.interactive.as_mut()?;
-            Some(overlays.entry(id).or_insert_with(|| Overlay::new(self.state().space(id), conflicted.clone())))
+            Some(
+                overlays
+                    .entry(id)
+                    .or_insert_with(|| Overlay::new(self.state().space(id), conflicted.clone())),
+            )
         });
         Ok(overlay.ok())
     }
@@ -184,13 +223,19 @@ impl Access {
     }
 
     pub(super) fn make_savepoint(&self) -> Result<Savepoint> {
-        self.live_transaction().map(|transaction| Savepoint { transaction: transaction.id, writes: transaction.writes.len() })
+        self.live_transaction().map(|transaction| Savepoint {
+            transaction: transaction.id,
+            writes: transaction.writes.len(),
+        })
     }
 
     pub(super) fn undo_to(&self, savepoint: Savepoint) -> Result<()> {
         let mut transaction = self.live_transaction()?;
         if savepoint.transaction != transaction.id || savepoint.writes > transaction.writes.len() {
-            refuse!(NO_SUCH_SAVEPOINT, "Can not rollback to savepoint: the savepoint does not exist");
+            refuse!(
+                NO_SUCH_SAVEPOINT,
+                "Can not rollback to savepoint: the savepoint does not exist"
+            );
         }
         self.undo(&mut transaction, savepoint.writes);
         Ok(())
@@ -201,7 +246,11 @@ impl Access {
         writes.undo(kept, |Replacement { space, old, new }| {
             let key_of = old.or(new).expect("a write has a tuple");
             match interactive {
-                Some(interactive) => interactive.overlays.get_mut(&space).expect("it was written").undo(key_of, old, new),
+                Some(interactive) => interactive
+                    .overlays
+                    .get_mut(&space)
+                    .expect("it was written")
+                    .undo(key_of, old, new),
                 None => state.space(space).force(key_of, old),
             }
         });
@@ -224,13 +273,25 @@ impl Access {
 
     /// The fiber is about to yield, after touching a space.
     pub(super) fn interrupt_transaction(&self) {
-        if self.transaction.borrow().as_ref().is_some_and(|transaction| transaction.interactive.is_none()) {
-            self.abort_transaction(Code::TRANSACTION_YIELD.because("Transaction has been aborted by a fiber yield"));
+        if self
+            .transaction
+            .borrow()
+            .as_ref()
+            .is_some_and(|transaction| transaction.interactive.is_none())
+        {
+            self.abort_transaction(
+                Code::TRANSACTION_YIELD.because("Transaction has been aborted by a fiber yield"),
+            );
         }
     }
 
     pub(super) fn abort_transaction(&self, cause: Error) {
-        if let Some(transaction) = self.transaction.borrow_mut().as_mut().filter(|transaction| transaction.aborted.is_none()) {
+        if let Some(transaction) = self
+            .transaction
+            .borrow_mut()
+            .as_mut()
+            .filter(|transaction| transaction.aborted.is_none())
+        {
             self.undo(transaction, 0);
             (transaction.interactive, transaction.aborted) = (None, Some(cause));
         }
@@ -247,7 +308,10 @@ impl Access {
         if self.transaction.borrow().is_none() {
             return Ok(());
         }
-        let position = self.leave_overlays().and_then(|()| self.log_writes()).inspect_err(|_| self.roll_back_transaction())?;
+        let position = self
+            .leave_overlays()
+            .and_then(|()| self.log_writes())
+            .inspect_err(|_| self.roll_back_transaction())?;
         let transaction = self.transaction.take().expect("it is open");
         if let Some(position) = position {
             self.await_commit(position);
@@ -261,24 +325,36 @@ impl Access {
     fn leave_overlays(&self) -> Result<()> {
         let spaces: Vec<_> = match self.transaction.borrow_mut().as_mut().expect("it is open") {
             // What it read was all there at its last statement, so a later conflict does not matter.
-            transaction if transaction.writes.len() == 0 => return transaction.aborted.clone().map_or(Ok(()), Err),
-            Transaction { interactive: Some(interactive), .. } => interactive.overlays.keys().copied().collect(),
+            transaction if transaction.writes.len() == 0 => {
+                return transaction.aborted.clone().map_or(Ok(()), Err);
+            }
+            Transaction { interactive: Some(interactive), .. } => {
+                interactive.overlays.keys().copied().collect()
+            }
             _ => return Ok(()),
         };
         // With all of them here, no write can slip in after the check.
         let entered = spaces.into_iter().try_for_each(|id| self.enter(id));
         let transaction = &mut *self.live_transaction()?;
         entered?;
-        let private = std::mem::replace(&mut transaction.writes, Writes { position: Space::PROVISIONAL, ..Writes::default() });
+        let private = std::mem::replace(
+            &mut transaction.writes,
+            Writes { position: Space::PROVISIONAL, ..Writes::default() },
+        );
         transaction.interactive = None;
         let (state, mut scratch) = (&mut *self.state(), Vec::new());
         private.recorded.iter().try_for_each(|write| {
             let (space, bytes) = (write.space, &private.bytes[write.change.clone()]);
             let (request_kind, request) = match write.deletes {
                 true => (kind::DELETE, SpaceRequest { space, key: bytes, ..Default::default() }),
-                false => (kind::REPLACE, SpaceRequest { space, tuple: bytes, ..Default::default() }),
+                false => {
+                    (kind::REPLACE, SpaceRequest { space, tuple: bytes, ..Default::default() })
+                }
             };
-            state.space(space).write(request_kind, &request, &mut transaction.writes, &mut scratch).map(drop)
+            state
+                .space(space)
+                .write(request_kind, &request, &mut transaction.writes, &mut scratch)
+                .map(drop)
         })
     }
 
@@ -286,17 +362,27 @@ impl Access {
     fn log_writes(&self) -> Result<Option<u64>> {
         let bytes = match &self.transaction.borrow().as_ref().expect("it is open").writes {
             writes if writes.len() == 0 => return Ok(None),
-            writes => writes.recorded.iter().map(|write| write.change.len() + 2 * WRITE_OVERHEAD_BYTES).sum(),
+            writes => writes
+                .recorded
+                .iter()
+                .map(|write| write.change.len() + 2 * WRITE_OVERHEAD_BYTES)
+                .sum(),
         };
         self.with_log_room(|state| state.log.reserve(bytes))?;
         let (transaction, state) = (self.live_transaction()?, &mut *self.state());
         let mut position = 0;
         for write in &transaction.writes.recorded {
-            let space = state.places.get_mut(&write.space).and_then(Place::space).expect("it was entered");
+            let space =
+                state.places.get_mut(&write.space).and_then(Place::space).expect("it was entered");
             let bytes = &transaction.writes.bytes[write.change.clone()];
             let change = if write.deletes { Change::Delete(bytes) } else { Change::Put(bytes) };
             let temporary = space.def().temporary;
-            position = position.max(state.log.append_write(&mut space.stream, temporary, &change, write.sequence));
+            position = position.max(state.log.append_write(
+                &mut space.stream,
+                temporary,
+                &change,
+                write.sequence,
+            ));
         }
         self.settle(state, position);
         Ok(Some(position))

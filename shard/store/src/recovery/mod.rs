@@ -90,8 +90,9 @@ impl Core {
         self.declare(declared).await.map_err(|error| {
             unusable(format!("cannot apply the configured spaces and grants: {error}"))
         })?;
-        self.spawn(self.clone().schedule_checkpoints());let core = self.clone();
-self.spawn(async move { core.end_idle_leases().await });
+        self.spawn(self.clone().schedule_checkpoints());
+        let core = self.clone();
+        self.spawn(async move { core.end_idle_leases().await });
         self.shared.set_progress(None);
         Ok(())
     }

@@ -1,0 +1,61 @@
+//! The functions that the command line calls.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use roundhouse_formats::iproto::kind;
+use roundhouse_formats::iproto::request::NamedRequest;
+use roundhouse_formats::msgpack::{self, Pack, Value};
+use roundhouse_formats::{Result, refuse, tuple};
+use roundhouse_spaces::data::Data;
+use roundhouse_spaces::schema::Right;
+use roundhouse_store::Access;
+
+use super::{Procedures, Request};
+
+impl Procedures {
+    /// Appends the one value that the function returns.
+    pub(super) fn call_builtin(
+        &self,
+        access: &Rc<Access>,
+        request: &Request,
+        call: &NamedRequest<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        let (database, schema) = (&self.database, &self.core().catalog().schema);
+        schema.check_universe(access.user(), Right::EXECUTE)?;
+        let value = match call.name {
+            b"box.snapshot" => database.snapshot().map(|()| Value::from("ok"))?,
+            b"roundhouse.backup" => {
+                // It writes any folder that the server can, and shows all data to whoever reads that.
+                schema.check_universe(access.user(), Right::READ | Right::WRITE)?;
+                let arguments = msgpack::decode(call.arguments)?;
+                let Some(folder) =
+                    arguments[0].as_str().map(PathBuf::from).filter(|folder| folder.is_absolute())
+                else {
+                    refuse!(
+                        ILLEGAL_PARAMS,
+                        "roundhouse.backup takes the absolute path of a folder on the server"
+                    );
+                };
+                database.backup(folder)?.into()
+            }
+            b"roundhouse.status" => {
+                schema.check_universe(access.user(), Right::READ)?;
+                let own = [
+                    ("version", env!("CARGO_PKG_VERSION").into()),
+                    ("connection_core", request.batch.client.core.into()),
+                ];
+                let all = own.into_iter().chain(database.run(async |core| core.status().await));
+                Value::Map(all.map(|(name, value)| (name.into(), value)).collect())
+            }
+            name => refuse!(
+                NO_SUCH_PROC,
+                "Procedure '{}' is not defined",
+                name[..name.len().min(256)].escape_ascii()
+            ),
+        };
+        out.pack_value(&if request.header.kind == kind::CALL_16 { tuple![value] } else { value });
+        Ok(())
+    }
+}

@@ -1,0 +1,245 @@
+//! Requests that run in fibers on the first core: calls, SQL, streams, and writes to spaces that
+//! have triggers. Each connection's requests start in the order sent.
+
+mod builtin;
+mod request;
+mod streams;
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use foldhash::{HashMap, HashSet};
+use roundhouse_cores::Fibers;
+use roundhouse_formats::iproto::{Header, kind, split_frame};
+use roundhouse_formats::{Code, Error};
+use roundhouse_sql::Statements;
+use roundhouse_store::{Client, Core, Database, Replies, Summons};
+
+use self::streams::Stream;
+
+const STARTS_PER_TURN: usize = 256;
+/// Replies gather up to this size before they count as the client's backlog.
+const GATHERED_BYTES_MAX: usize = 64 << 10;
+
+/// Whether a request with this header needs a fiber.
+#[inline]
+pub fn is_procedure(header: &Header) -> bool {
+    let by_kind = matches!(
+        header.kind,
+        kind::CALL | kind::CALL_16 | kind::EVAL | kind::EXECUTE | kind::PREPARE | kind::BEGIN
+            ..=kind::ROLLBACK
+    );
+    by_kind || header.stream != 0
+}
+
+/// Frames that one client sent together.
+struct Batch {
+    client: Arc<Client>,
+    user: u32,
+    frames: Vec<u8>,
+    diverted: bool,
+}
+
+pub struct Request {
+    batch: Rc<Batch>,
+    header: Header,
+    body: Range<usize>,
+    frame_bytes: usize,
+}
+
+impl Request {
+    fn body(&self) -> &[u8] {
+        &self.batch.frames[self.body.clone()]
+    }
+}
+
+enum Waiting {
+    /// With the length of the frames that have started.
+    Batch(Rc<Batch>, usize),
+    Ended(Arc<Client>),
+}
+
+pub struct Procedures {
+    database: Rc<Database>,
+    sql: Statements,
+    waiting: RefCell<VecDeque<Waiting>>,
+    /// By client, then by stream id.
+    streams: RefCell<HashMap<u64, HashMap<u64, Rc<Stream>>>>,
+    /// The latest replies, for one client, and the log position that they wait for.
+    gathered: RefCell<Option<(Arc<Client>, u64, Replies)>>,
+}
+
+impl Procedures {
+    /// Runs them as a task of `core`, which is the first.
+    pub fn start(core: &Rc<Core>, fibers: Rc<Fibers>) {
+        let procedures = Rc::new(Self {
+            database: Database::new(core.clone(), fibers),
+            sql: Statements::default(),
+            waiting: RefCell::default(),
+            streams: RefCell::default(),
+            gathered: RefCell::default(),
+        });
+        core.spawn(poll_fn(move |context| {
+            procedures.turn(context);
+            Poll::Pending
+        }));
+    }
+
+    fn core(&self) -> &Rc<Core> {
+        &self.database.core
+    }
+
+    fn turn(self: &Rc<Self>, context: &mut Context<'_>) {
+        self.database.poll();
+        self.database.fibers.poll(context);
+        while let Some(summons) = self.core().next_summons() {
+            let batch = |client, user, frames, diverted| {
+                Waiting::Batch(Rc::new(Batch { client, user, frames, diverted }), 0)
+            };
+            self.waiting.borrow_mut().push_back(match summons {
+                Summons::Procedures { client, user, frames } => batch(client, user, frames, false),
+                Summons::Diverted { client, user, frames } => batch(client, user, frames, true),
+                Summons::Ended(client) => Waiting::Ended(client),
+            });
+        }
+        if !self.waiting.borrow().is_empty() {
+            self.start_waiting();
+        }
+        self.send_gathered();
+    }
+
+    fn start_waiting(self: &Rc<Self>) {
+        let (mut waiting, mut postponed) = (self.waiting.take(), VecDeque::new());
+        let (mut starts_left, mut behind) = (STARTS_PER_TURN, HashSet::default());
+        while starts_left > 0 && !self.database.fibers.is_blocked() {
+            match waiting.pop_front() {
+                None => break,
+                Some(Waiting::Ended(client)) if !behind.contains(&client.id()) => {
+                    self.end_session(&client)
+                }
+                Some(Waiting::Batch(batch, from)) if !behind.contains(&batch.client.id()) => {
+                    let Some(reached) = self.start_batch(&batch, from, &mut starts_left) else {
+                        continue;
+                    };
+                    if batch.client.is_behind() {
+                        behind.insert(batch.client.id());
+                    }
+                    postponed.push_back(Waiting::Batch(batch, reached));
+                }
+                Some(other) => postponed.push_back(other),
+            }
+        }
+        if starts_left == 0 {
+            self.core().wake();
+        }
+        postponed.append(&mut waiting);
+        self.waiting.replace(postponed);
+    }
+
+    /// Starts requests from the offset `from` on. Returns how far it came, unless all have ended
+    /// or yielded.
+    fn start_batch(
+        self: &Rc<Self>,
+        batch: &Rc<Batch>,
+        mut from: usize,
+        starts_left: &mut usize,
+    ) -> Option<usize> {
+        while let Ok(Some((content, rest))) = split_frame(&batch.frames[from..]) {
+            if *starts_left == 0 || self.database.fibers.is_blocked() || batch.client.is_behind() {
+                return Some(from);
+            }
+            let (header, body) = Header::decode(content).expect("the session has read it");
+            let end = batch.frames.len() - rest.len();
+            let request = Request {
+                batch: batch.clone(),
+                header,
+                body: end - body.len()..end,
+                frame_bytes: end - from,
+            };
+            (from, *starts_left) = (end, *starts_left - 1);
+            if header.stream == 0 { self.start_alone(request) } else { self.add_to_stream(request) }
+        }
+        if self.database.fibers.is_blocked() {
+            return Some(from);
+        }
+        if batch.diverted {
+            self.core().diverted_have_started(&batch.client);
+        } else {
+            self.gather(&batch.client, 0, |replies| replies.started_bytes += batch.frames.len());
+        }
+        None
+    }
+
+    fn start_alone(self: &Rc<Self>, request: Request) {
+        let (procedures, fallback) =
+            (self.clone(), Request { batch: request.batch.clone(), body: 0..0, ..request });
+        let run = move || {
+            procedures.serve(&procedures.database.access(request.batch.user, false), &request)
+        };
+        match self.database.fibers.create(run) {
+            Ok(fiber) => self.database.fibers.start(fiber),
+            Err(cause) => self.refuse(&fallback, &no_fiber(&cause)),
+        }
+    }
+
+    fn end_session(&self, client: &Client) {
+        self.sql.end_session(client.id());
+        self.end_streams(client);
+    }
+
+    fn refuse(&self, request: &Request, error: &Error) {
+        let to = self.core().catalog().reply_to(&request.header);
+        self.reply(request, 0, |out| to.error(error, out));
+    }
+
+    /// Answers a request once the log has committed `position`.
+    fn reply(&self, request: &Request, position: u64, write: impl FnOnce(&mut Vec<u8>)) {
+        self.gather(&request.batch.client, position, |replies| {
+            write(&mut replies.tail);
+            *if request.batch.diverted {
+                &mut replies.request_bytes
+            } else {
+                &mut replies.procedure_bytes
+            } += request.frame_bytes;
+        });
+    }
+
+    fn gather(&self, client: &Arc<Client>, position: u64, add: impl FnOnce(&mut Replies)) {
+        let position = if self.core().is_committed(position) { 0 } else { position };
+        let joins = |(last, waits_for, _): &(Arc<Client>, u64, Replies)| {
+            Arc::ptr_eq(last, client) && *waits_for == position
+        };
+        if !self.gathered.borrow().as_ref().is_some_and(joins) {
+            self.send_gathered();
+        }
+        let mut gathered = self.gathered.borrow_mut();
+        let fresh = || {
+            (
+                client.clone(),
+                position,
+                Replies { tail: Vec::with_capacity(1024), ..Replies::default() },
+            )
+        };
+        let (.., replies) = gathered.get_or_insert_with(fresh);
+        add(replies);
+        if replies.tail.len() > GATHERED_BYTES_MAX {
+            drop(gathered);
+            self.send_gathered();
+        }
+    }
+
+    fn send_gathered(&self) {
+        if let Some((client, position, replies)) = self.gathered.take() {
+            self.core().reply_after(position, &client, replies);
+        }
+    }
+}
+
+fn no_fiber(cause: &std::io::Error) -> Error {
+    Code::MEMORY_ISSUE.because(format!("Failed to make a fiber: {cause}"))
+}

@@ -1,0 +1,100 @@
+//! What each kind of request does in its fiber.
+
+use std::rc::Rc;
+
+use roundhouse_formats::iproto::reply::pack_position;
+use roundhouse_formats::iproto::request::{NamedRequest, SpaceRequest, begin_timeout};
+use roundhouse_formats::iproto::sql::{Source, SqlRequest};
+use roundhouse_formats::iproto::{key, kind};
+use roundhouse_formats::{Result, refuse};
+use roundhouse_spaces::data::Data;
+use roundhouse_store::Access;
+
+use super::{Procedures, Request};
+
+/// How the bytes that a request produced become its reply.
+enum Answer {
+    Empty,
+    /// They are this many values, and then a page position if the flag is set.
+    Values(u32, bool),
+    /// They are the whole body.
+    Body,
+}
+
+impl Procedures {
+    /// Runs a request in the current fiber, and answers it.
+    pub(super) fn serve(&self, access: &Rc<Access>, request: &Request) {
+        let mut bytes = Vec::with_capacity(256);
+        let mut answer = self.execute(access, request, &mut bytes);
+        if request.header.stream == 0 && access.in_transaction() {
+            access.rollback();
+            answer = answer.and_then(|_| {
+                refuse!(FUNCTION_TX_ACTIVE, "Transaction is active at return from function")
+            });
+        }
+        let to = self.core().catalog().reply_to(&request.header);
+        self.reply(request, access.seen(), |out| match answer {
+            Ok(Answer::Empty) => to.empty(out),
+            Ok(Answer::Body) => to.with_body(0, &bytes, out),
+            Ok(Answer::Values(count, with_position)) => {
+                out.extend_from_slice(&to.data_head(count, bytes.len(), with_position));
+                out.extend_from_slice(&bytes);
+            }
+            Err(error) => to.error(&error, out),
+        });
+    }
+
+    fn execute(&self, access: &Rc<Access>, request: &Request, out: &mut Vec<u8>) -> Result<Answer> {
+        let (header, body, session) = (&request.header, request.body(), request.batch.client.id());
+        self.core().catalog().check_version(header, &self.core().shared)?;
+        match header.kind {
+            kind::SELECT => {
+                let found = access.select(&SpaceRequest::decode(header.kind, body)?, out)?;
+                found.position.iter().for_each(|position| pack_position(position.as_bytes(), out));
+                Ok(Answer::Values(found.count, found.position.is_some()))
+            }
+            kind::INSERT..=kind::DELETE | kind::UPSERT => {
+                access.write(header.kind, &SpaceRequest::decode(header.kind, body)?, out)?;
+                Ok(Answer::Values((!out.is_empty()).into(), false))
+            }
+            kind::CALL | kind::CALL_16 => {
+                self.call_builtin(
+                    access,
+                    request,
+                    &NamedRequest::decode(key::FUNCTION, body)?,
+                    out,
+                )?;
+                Ok(Answer::Values(1, false))
+            }
+            kind::EVAL => refuse!(UNSUPPORTED, "Roundhouse does not support Lua"),
+            kind::EXECUTE => {
+                let SqlRequest { statement, binds } = SqlRequest::decode(body)?;
+                self.sql.execute(&**access, session, statement, binds, out).map(|()| Answer::Body)
+            }
+            kind::PREPARE => match SqlRequest::decode(body)?.statement {
+                Source::Text(text) => {
+                    self.sql.prepare(&**access, session, text, out).map(|()| Answer::Body)
+                }
+                Source::Prepared(id) => self.sql.unprepare(session, id).map(|()| Answer::Empty),
+            },
+            kind::BEGIN..=kind::ROLLBACK if header.stream == 0 => {
+                refuse!(
+                    UNABLE_TO_PROCESS_OUT_OF_STREAM,
+                    "Unable to process request type {} out of stream",
+                    header.kind
+                )
+            }
+            kind::BEGIN => access.begin_with_timeout(begin_timeout(body)?).map(|()| Answer::Empty),
+            kind::COMMIT => access.commit().map(|()| Answer::Empty),
+            kind::ROLLBACK => {
+                access.rollback();
+                Ok(Answer::Empty)
+            }
+            kind::PING | kind::NOP => Ok(Answer::Empty),
+            other => refuse!(
+                UNABLE_TO_PROCESS_IN_STREAM,
+                "Unable to process request type {other} in stream"
+            ),
+        }
+    }
+}
