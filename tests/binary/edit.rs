@@ -11,7 +11,7 @@ use roundhouse_formats::stored::{BLOCK_BYTES, FORMAT_VERSION, FRAME_HEAD_BYTES, 
 use roundhouse_io::folder::Kind;
 
 use crate::support::model::Space;
-use crate::support::server::{Server, scratch, stored_files, wait_until};
+use crate::support::server::{Server, run, scratch, stored_files, wait_until};
 use crate::support::workload::Workload;
 use crate::support::{OnFailure, seeds};
 
@@ -88,6 +88,7 @@ impl Stopped {
                 None
             }
             Err(log) => {
+                assert!(!run("check", data.path(), None).status.success(), "check missed: {log}");
                 assert!(stored_files(data.path()) == files, "a refused start changed the folder");
                 log.lines().last().map(Into::into)
             }

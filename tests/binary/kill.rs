@@ -4,7 +4,7 @@ use fastrand::Rng;
 use roundhouse_formats::tuple;
 
 use crate::support::schema::{FIRST_USER_SPACE as SPACE, Request, call, create_space};
-use crate::support::server::{Server, scratch};
+use crate::support::server::{Server, assert_succeeds, run, scratch};
 use crate::support::workload::Workload;
 use crate::support::{OnFailure, seeds};
 
@@ -27,6 +27,7 @@ fn survives(rounds: u64, options: &[&str], end: fn(Server)) {
             end(server);
         });
     }
+    assert_succeeds(run("check", data.path(), None));
     workload.verify(&Server::start(data.path(), 2, options));
     assert_eq!(workload.refused, 0);
 }

@@ -6,7 +6,7 @@ use std::io::{ErrorKind, Write};
 use roundhouse_formats::tuple;
 
 use crate::ext4::{self, Mounted};
-use crate::support::server::{Server, scratch, wait_until};
+use crate::support::server::{Server, assert_succeeds, run, scratch, wait_until};
 use crate::support::workload::Workload;
 use crate::volatile::VolatileDrive;
 
@@ -77,5 +77,6 @@ fn a_full_disk_refuses_writes_serves_reads_starts_and_resumes_unaided() {
     drive.cut_power(0.0, &mut fastrand::Rng::new(), server);
     drop((mounted, drive));
     let mounted = Mounted::new(&image);
+    assert_succeeds(run("check", &mounted.path("data"), None));
     workload.verify(&Server::start(&mounted.path("data"), 2, &[]));
 }
