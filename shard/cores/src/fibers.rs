@@ -20,6 +20,8 @@ const FIBERS_MAX: usize = 25_000;
 /// A timer in the ring cannot be cancelled, so none is set for longer.
 const TIMER_MAX: Duration = Duration::from_secs(1);
 
+thread_local!(static LOCAL: Cell<*const ()> = const { Cell::new(std::ptr::null()) });
+
 /// Told once, before any other fiber runs, when the running one next yields or ends.
 pub trait Yielding {
     fn before_yield(&self);
@@ -31,6 +33,7 @@ pub struct Fiber {
     coroutine: Cell<Option<Coroutine>>,
     is_ready: Cell<bool>,
     has_ended: Cell<bool>,
+    local: Cell<*const ()>,
 }
 
 impl Fiber {
@@ -107,6 +110,17 @@ impl Fibers {
         self.current.borrow().clone()
     }
 
+    /// A pointer that each fiber has for itself. It starts as null, and is null outside fibers.
+    #[inline]
+    pub fn local() -> *const () {
+        LOCAL.get()
+    }
+
+    #[inline]
+    pub fn set_local(pointer: *const ()) {
+        LOCAL.set(pointer);
+    }
+
     /// How many fibers have not ended.
     pub fn alive(&self) -> usize {
         self.alive.get()
@@ -136,6 +150,7 @@ impl Fibers {
             coroutine,
             is_ready: Cell::new(false),
             has_ended: Cell::new(false),
+            local: Cell::new(std::ptr::null()),
         }))
     }
 
@@ -262,7 +277,9 @@ impl Fibers {
         let Some(coroutine) = fiber.coroutine.take() else { return };
         self.current.replace(Some(fiber.clone()));
         self.count_switch();
+        LOCAL.set(fiber.local.get());
         let unfinished = coroutine.resume();
+        fiber.local.set(LOCAL.replace(std::ptr::null()));
         self.count_switch();
         if unfinished.is_none() {
             self.tell_yielding();

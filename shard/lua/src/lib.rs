@@ -27,6 +27,7 @@ pub mod encode;
 pub mod error;
 mod modules;
 pub mod options;
+pub mod runtime;
 mod stack;
 pub mod state;
 pub mod tuple;
