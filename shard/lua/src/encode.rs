@@ -1,6 +1,6 @@
 //! Lua values to MessagePack.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::ffi::c_int;
 
 use roundhouse_formats::msgpack::{Pack, Token};
@@ -14,17 +14,24 @@ use crate::{Options, Outcome, Stack, error};
 pub const OUTPUT_BYTES_MAX: usize = 1 << 30;
 const SPARE_BYTES_MAX: usize = 1 << 20;
 
-thread_local!(static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+/// Beside one large buffer, small ones are kept for the fibers that wait for commits.
+const SMALL_SPARES_MAX: usize = 512;
+const SMALL_SPARE_BYTES_MAX: usize = 16 << 10;
+
+thread_local!(static SPARES: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) });
 
 /// Lends an empty buffer. `work` may call this again, or switch fibers.
 #[inline]
 pub fn with_buffer<T>(work: impl FnOnce(&mut Vec<u8>) -> T) -> T {
-    let mut buffer = SPARE.take();
+    let mut buffer = SPARES.with_borrow_mut(Vec::pop).unwrap_or_default();
     let result = work(&mut buffer);
-    if buffer.capacity() <= SPARE_BYTES_MAX {
-        buffer.clear();
-        SPARE.set(buffer);
-    }
+    SPARES.with_borrow_mut(|spares| {
+        let bytes_max = if spares.is_empty() { SPARE_BYTES_MAX } else { SMALL_SPARE_BYTES_MAX };
+        if buffer.capacity() <= bytes_max && spares.len() <= SMALL_SPARES_MAX {
+            buffer.clear();
+            spares.push(buffer);
+        }
+    });
     result
 }
 

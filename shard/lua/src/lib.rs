@@ -21,6 +21,7 @@
 // This crate is the Lua boundary.
 #![allow(unsafe_code)]
 
+pub mod boxes;
 pub mod cdata;
 pub mod decode;
 pub mod encode;

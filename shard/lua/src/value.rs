@@ -65,7 +65,7 @@ pub fn scalar<'a>(stack: Stack, at: c_int, options: &Options) -> Option<Token<'a
 }
 
 #[inline(always)]
-fn number_token(value: f64) -> Token<'static> {
+pub fn number_token(value: f64) -> Token<'static> {
     const TWO_TO_64: f64 = u64::MAX as f64;
     if value as i64 as f64 == value && value < TWO_TO_64 / 2.0 {
         signed(value as i64)

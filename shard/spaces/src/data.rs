@@ -37,8 +37,8 @@ pub trait Data {
 
     /// Runs an insert, replace, update, upsert or delete, with the space's triggers, and appends
     /// the tuple that it returns, if any, to `out`. A write that fails undoes only itself. Outside
-    /// a transaction it commits. A write to a system space changes the schema, and is refused
-    /// inside a transaction.
+    /// a transaction it commits. A write to a system space changes the schema, which no rollback
+    /// undoes. So that is refused in a transaction that has written, or is interactive.
     fn write(&self, kind: u64, request: &SpaceRequest<'_>, out: &mut Vec<u8>) -> Result<()>;
 
     /// The number of tuples in a space.

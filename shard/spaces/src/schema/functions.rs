@@ -20,6 +20,10 @@ pub struct Function {
 }
 
 impl Schema {
+    pub fn functions(&self) -> impl Iterator<Item = &Function> {
+        self.functions.iter()
+    }
+
     pub fn function_named(&self, name: &str) -> Option<&Function> {
         self.functions.named(name)
     }

@@ -6,6 +6,7 @@
 mod access;
 mod builtin;
 mod catalog;
+pub mod changes;
 mod decode;
 mod functions;
 mod grants;

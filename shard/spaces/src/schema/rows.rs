@@ -26,9 +26,13 @@ pub fn space(space: &SpaceDef) -> Vec<u8> {
 
 /// Like [`space`], for a format that holds more than `space.fields` does.
 pub fn space_with_format(space: &SpaceDef, format: Value) -> Vec<u8> {
-    let engine = if view_source(space.id).is_some() { "sysview" } else { "memtx" };
+    let engine = engine(space.id);
     let flags = map([("temporary", flag(space.temporary)), ("core", space.core.map(Value::from))]);
     encode(&tuple![space.id, space.owner, &*space.name, engine, space.field_count, flags, format])
+}
+
+pub fn engine(space: u32) -> &'static str {
+    if view_source(space).is_some() { "sysview" } else { "memtx" }
 }
 
 fn field(field: &FieldDef) -> Value {

@@ -8,7 +8,7 @@ use super::spaces::{check_not_builtin, check_unused};
 use super::{Change, Effect, Object, ObjectKind, Right, Schema};
 
 impl Schema {
-    pub(super) fn existing_sequence(&self, id: u32) -> Result<&SequenceDef> {
+    pub fn existing_sequence(&self, id: u32) -> Result<&SequenceDef> {
         self.sequence(id)
             .ok_or_else(|| Code::NO_SUCH_SEQUENCE.because(format!("There is no sequence {id}")))
     }

@@ -13,7 +13,7 @@ use super::{Change, Effect, Object, ObjectKind, Right, Schema, ids, indexes, vie
 const SPACE_ID_MAX: u32 = i32::MAX as u32;
 
 impl Schema {
-    pub(super) fn existing_space(&self, id: u32) -> Result<&Arc<SpaceDef>> {
+    pub fn existing_space(&self, id: u32) -> Result<&Arc<SpaceDef>> {
         self.space(id).ok_or_else(|| no_such_space(id))
     }
 

@@ -122,6 +122,10 @@ impl Space {
         &self.def
     }
 
+    pub fn index_bytes(&self, index: u32) -> roundhouse_formats::Result<usize> {
+        self.index(index).map(Index::bytes)
+    }
+
     pub fn outline(&self) -> Outline {
         Outline {
             id: self.def.id,

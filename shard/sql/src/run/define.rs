@@ -3,18 +3,13 @@
 use roundhouse_formats::definition::{
     AutoIncrement, FieldDef, IndexDef, IndexKind, KeyPart, SequenceDef, SpaceDef,
 };
-use roundhouse_formats::iproto::kind;
-use roundhouse_formats::iproto::request::SpaceRequest;
-use roundhouse_formats::msgpack::{Reader, Value, decode, encode};
-use roundhouse_formats::{Code, Result, refuse, tuple};
+use roundhouse_formats::{Code, Result, refuse};
 use roundhouse_spaces::data::Data;
-use roundhouse_spaces::schema::{ObjectKind, Schema, ids, rows};
+use roundhouse_spaces::schema::changes::{self, Step, apply};
+use roundhouse_spaces::schema::{Schema, ids, rows};
 
 use crate::plan::{column_of, table_named};
 use crate::syntax::{Definition, Key, NewTable};
-
-/// The index of `_vpriv` on the type and id of an object.
-const GRANTS_BY_OBJECT: u32 = 2;
 
 /// Returns the statement's row count.
 pub fn run(data: &dyn Data, definition: &Definition) -> Result<u64> {
@@ -35,7 +30,7 @@ pub fn run(data: &dyn Data, definition: &Definition) -> Result<u64> {
             return Ok(0);
         }
         Definition::DropTable { table, .. } => {
-            drop_table(data, &schema, &*table_named(&schema, table)?)?
+            apply(data, &changes::drop_space(data, &*table_named(&schema, table)?)?)?
         }
         Definition::CreateIndex { table, name, columns, unique, optional } => {
             let table = table_named(&schema, table)?;
@@ -61,22 +56,10 @@ pub fn run(data: &dyn Data, definition: &Definition) -> Result<u64> {
             }
         }
         Definition::Truncate { table } => {
-            let (tuple, ops) = (encode(&tuple![table_named(&schema, table)?.id, 1]), addition(1));
-            let request = SpaceRequest {
-                space: ids::TRUNCATE,
-                tuple: &tuple,
-                ops: &ops,
-                ..Default::default()
-            };
-            return data.write(kind::UPSERT, &request, &mut Vec::new()).map(|()| 0);
+            return changes::truncate(data, table_named(&schema, table)?.id).map(|()| 0);
         }
     }
     Ok(1)
-}
-
-/// The update that adds to a row's second field.
-fn addition(amount: u32) -> Vec<u8> {
-    encode(&tuple![tuple!["+", 1, amount]])
 }
 
 fn index_over(
@@ -144,7 +127,7 @@ fn create_table(data: &dyn Data, schema: &Schema, new: &NewTable) -> Result<()> 
         .as_ref()
         .map(|name| column_of(&table, name, Code::SQL_CANT_RESOLVE_FIELD));
     let auto_field = auto_field.transpose()?;
-    table.id = claim_space_id(data, schema)?;
+    table.id = changes::claim_space_id(data)?;
     let mut steps = vec![Step::insert(ids::SPACE, rows::space(&table))];
     steps.extend(
         table.indexes.iter().map(|index| Step::insert(ids::INDEX, rows::index(table.id, index))),
@@ -163,127 +146,4 @@ fn create_table(data: &dyn Data, schema: &Schema, new: &NewTable) -> Result<()> 
         steps.push(Step::insert(ids::SPACE_SEQUENCE, rows::space_sequence(table.id, auto, true)));
     }
     apply(data, &steps)
-}
-
-/// Advances `max_id` in `_schema`, past any spaces that were made with ids of their own.
-fn claim_space_id(data: &dyn Data, schema: &Schema) -> Result<u32> {
-    let (key, mut amount) = (encode(&tuple!["max_id"]), 1);
-    loop {
-        let (ops, mut row) = (addition(amount), Vec::new());
-        let request =
-            SpaceRequest { space: ids::SCHEMA, key: &key, ops: &ops, ..Default::default() };
-        data.write(kind::UPDATE, &request, &mut row)?;
-        let Some(id) = decode(&row).ok().and_then(|row| u32::try_from(row[1].as_u64()?).ok())
-        else {
-            refuse!(CREATE_SPACE, "A new table needs the row 'max_id' in _schema")
-        };
-        let is_free = |id: &u32| *id >= ids::FIRST_USER_SPACE && schema.space(*id).is_none();
-        amount = (id..=u32::MAX).take_while(|id| !is_free(id)).count() as u32;
-        if amount == 0 {
-            return Ok(id);
-        }
-    }
-}
-
-fn drop_table(data: &dyn Data, schema: &Schema, table: &SpaceDef) -> Result<()> {
-    let revoke_all = |kind: ObjectKind, id: u32| -> Result<Vec<Step>> {
-        let grants = select(data, ids::VPRIV, GRANTS_BY_OBJECT, tuple![kind.name(), id])?;
-        Ok(grants.into_iter().map(|row| Step::delete(ids::PRIV, row)).collect())
-    };
-    let mut steps = revoke_all(ObjectKind::Space, table.id)?;
-    if let Some(sequence) = table.auto_increment.and_then(|auto| schema.sequence(auto.sequence)) {
-        for binding in select(data, ids::VSPACE_SEQUENCE, 0, tuple![table.id])? {
-            let generated = decode(&binding)?[2].as_bool() == Some(true);
-            steps.push(Step::delete(ids::SPACE_SEQUENCE, binding));
-            if generated {
-                steps.extend(revoke_all(ObjectKind::Sequence, sequence.id)?);
-                steps.push(Step::delete(ids::SEQUENCE_DATA, encode(&tuple![sequence.id, 0])));
-                steps.push(Step::delete(ids::SEQUENCE, rows::sequence(sequence)));
-            }
-        }
-    }
-    steps.push(Step::delete(ids::TRUNCATE, encode(&tuple![table.id, 0])));
-    steps.extend(
-        table
-            .indexes
-            .iter()
-            .rev()
-            .map(|index| Step::delete(ids::INDEX, rows::index(table.id, index))),
-    );
-    steps.push(Step::delete(ids::SPACE, rows::space(table)));
-    apply(data, &steps)
-}
-
-fn select(data: &dyn Data, space: u32, index: u32, key: Value) -> Result<Vec<Vec<u8>>> {
-    let (key, mut found) = (encode(&key), Vec::new());
-    let request = SpaceRequest { space, index, key: &key, limit: u32::MAX, ..Default::default() };
-    let count = data.select(&request, &mut found)?.count;
-    let mut reader = Reader::new(&found);
-    (0..count).map(|_| Ok(reader.value()?.to_vec())).collect()
-}
-
-/// A row to add to a system space or to take from it.
-struct Step {
-    space: u32,
-    row: Vec<u8>,
-    inserts: bool,
-}
-
-impl Step {
-    fn insert(space: u32, row: Vec<u8>) -> Self {
-        Self { space, row, inserts: true }
-    }
-
-    fn delete(space: u32, row: Vec<u8>) -> Self {
-        Self { space, row, inserts: false }
-    }
-
-    /// Returns the step that undoes this one, if it changed anything.
-    fn write(&self, data: &dyn Data, schema: &Schema) -> Result<Option<Self>> {
-        let Self { space, ref row, inserts } = *self;
-        let (fields, mut written) = (decode(row)?, Vec::new());
-        let primary = &schema.space(space).expect("system spaces always exist").indexes[0];
-        let key =
-            encode(&primary.parts.iter().map(|part| fields[part.field as usize].clone()).collect());
-        let (request, key, tuple) = if inserts {
-            (kind::INSERT, &[][..], &row[..])
-        } else {
-            (kind::DELETE, &key[..], &[][..])
-        };
-        data.write(
-            request,
-            &SpaceRequest { space, key, tuple, ..Default::default() },
-            &mut written,
-        )?;
-        Ok((!written.is_empty()).then_some(Self { space, row: written, inserts: !inserts }))
-    }
-}
-
-/// Tries every step on a copy of the schema first, since nothing brings back the rows of a dropped
-/// primary index. If a write fails all the same, those before it are undone.
-fn apply(data: &dyn Data, steps: &[Step]) -> Result<()> {
-    let mut schema = data.schema();
-    for Step { space, row, inserts } in steps {
-        let (old, new) = if *inserts { (None, Some(&row[..])) } else { (Some(&row[..]), None) };
-        (schema, _) = schema.apply(data.user(), *space, old, new)?;
-    }
-    let mut undo = Vec::new();
-    for step in steps {
-        let error = match step.write(data, &schema) {
-            Ok(inverse) => {
-                undo.extend(inverse);
-                continue;
-            }
-            Err(error) => error,
-        };
-        return Err(
-            match undo.iter().rev().try_for_each(|step| step.write(data, &schema).map(drop)) {
-                Ok(()) => error,
-                Err(second) => {
-                    error.code().because(format!("{error}; part of the change remains: {second}"))
-                }
-            },
-        );
-    }
-    Ok(())
 }

@@ -203,12 +203,33 @@ impl Access {
                 ),
             }
         }
+        self.touch(id);
+        Ok(())
+    }
+
+    fn touch(&self, id: u32) {
         let mut touched = self.touched.borrow_mut();
         if touched.is_empty() {
             self.database.fibers.at_next_yield(self.this.upgrade().expect("it is in use"));
         }
         touched.push(id);
-        Ok(())
+    }
+
+    /// Whether a read of the space is sure not to leave this fiber's stack, as code that LuaJIT's
+    /// FFI called never may.
+    #[inline]
+    pub fn reads_at_once(&self, id: u32) -> bool {
+        if is_system_space(id) {
+            return false;
+        }
+        if self.touched.borrow().contains(&id) {
+            return true;
+        }
+        let is_here = self.state().claim(id);
+        if is_here {
+            self.touch(id);
+        }
+        is_here
     }
 
     /// Waits without yielding.
@@ -313,6 +334,12 @@ impl Access {
     pub fn tuple_bytes(&self, space: u32) -> Result<u64> {
         self.count(space)?;
         Ok(self.state().space(view_source(space).unwrap_or(space)).tuple_bytes() as u64)
+    }
+
+    /// The memory that an index takes.
+    pub fn index_bytes(&self, space: u32, index: u32) -> Result<u64> {
+        self.count(space)?;
+        Ok(self.state().space(view_source(space).unwrap_or(space)).index_bytes(index)? as u64)
     }
 
     /// Has `triggers` called around each write to a space, from any client, or stops that. The

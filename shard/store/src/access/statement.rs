@@ -280,7 +280,19 @@ impl Access {
         out: &mut Vec<u8>,
     ) -> Result<()> {
         if self.in_transaction() {
-            refuse!(UNSUPPORTED, "Roundhouse does not support schema changes inside a transaction");
+            let has_written = self.live_transaction()?.writes.len() > 0;
+            if has_written || self.interactive || self.trigger_depth.get() > 0 {
+                refuse!(
+                    UNSUPPORTED,
+                    "Roundhouse does not support schema changes in a stream's transaction, in a \
+                     trigger, or after a transaction's first write"
+                );
+            }
+            // Set aside, so that the yield does not abort it.
+            let transaction = self.transaction.take();
+            let result = self.change_schema(request_kind, request, out);
+            self.transaction.replace(transaction);
+            return result;
         }
         let (user, mut frame) = (self.user(), Vec::new());
         request.encode(request_kind, 0, &mut frame);

@@ -25,6 +25,7 @@ use crate::placement::Place;
 /// A transaction is one batch, which the log and recovery hold in memory.
 const TRANSACTION_BYTES_MAX: usize = 1 << 30;
 
+#[derive(Clone)]
 struct Recorded {
     space: u32,
     old: Option<Range<usize>>,
@@ -35,7 +36,7 @@ struct Recorded {
 }
 
 /// The writes of a transaction, with what undoes them.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Writes {
     recorded: Vec<Recorded>,
     bytes: Vec<u8>,
@@ -111,8 +112,16 @@ pub(super) struct Transaction {
     pub interactive: Option<Interactive>,
     /// Why it was rolled back behind its owner's back. All that follows in it fails with this.
     aborted: Option<Error>,
-    /// Told whether it committed.
-    when_over: Vec<Box<dyn FnOnce(bool)>>,
+    when_over: Vec<Listener>,
+}
+
+type Listener = Box<dyn FnOnce(bool, &[Replacement<'_>])>;
+
+fn tell(listeners: Vec<Listener>, committed: bool, writes: &Writes) {
+    if !listeners.is_empty() {
+        let writes = Vec::from_iter((0..writes.len()).filter_map(|at| writes.get(at)));
+        listeners.into_iter().rev().for_each(|listener| listener(committed, &writes));
+    }
 }
 
 impl Transaction {
@@ -209,17 +218,13 @@ impl Access {
         Ok(overlay.ok())
     }
 
-    /// Calls `listener`, with whether it committed, once the open transaction is over.
-    pub fn when_transaction_is_over(&self, listener: impl FnOnce(bool) + 'static) -> Result<()> {
+    /// Calls `listener` once the open transaction is over, with whether it committed and its writes.
+    pub fn when_transaction_is_over(
+        &self,
+        listener: impl FnOnce(bool, &[Replacement<'_>]) + 'static,
+    ) -> Result<()> {
         self.live_transaction()?.when_over.push(Box::new(listener));
         Ok(())
-    }
-
-    /// Shows `visit` each write of the open transaction, in order. It must not call back.
-    pub fn visit_writes(&self, visit: impl FnMut(Replacement<'_>)) {
-        if let Some(Transaction { writes, .. }) = &*self.transaction.borrow() {
-            (0..writes.len()).filter_map(|at| writes.get(at)).for_each(visit);
-        }
     }
 
     pub(super) fn make_savepoint(&self) -> Result<Savepoint> {
@@ -299,8 +304,9 @@ impl Access {
 
     pub(super) fn roll_back_transaction(&self) {
         if let Some(mut transaction) = self.transaction.take() {
+            let undone = (!transaction.when_over.is_empty()).then(|| transaction.writes.clone());
             self.undo(&mut transaction, 0);
-            transaction.when_over.into_iter().rev().for_each(|listener| listener(false));
+            tell(transaction.when_over, false, &undone.unwrap_or_default());
         }
     }
 
@@ -316,7 +322,7 @@ impl Access {
         if let Some(position) = position {
             self.await_commit(position);
         }
-        transaction.when_over.into_iter().rev().for_each(|listener| listener(true));
+        tell(transaction.when_over, true, &transaction.writes);
         Ok(())
     }
 
