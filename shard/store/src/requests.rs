@@ -264,10 +264,10 @@ impl Core {
                 }
                 None => {
                     for call in calls {
-                        let error = catalog
+                        let checked = catalog
                             .check_version(&call.header, &self.shared)
-                            .err()
-                            .unwrap_or_else(|| no_such_space(id));
+                            .and_then(|()| check_iterator(&call.request));
+                        let error = checked.err().unwrap_or_else(|| no_such_space(id));
                         outcome.refuse(call.frame, catalog.reply_to(&call.header), &error, 0, log);
                     }
                     continue;

@@ -167,7 +167,11 @@ impl Space {
             .find(|index| index.def.id == request.index)
             .expect("the range was made for it");
         let must_equal = Some(&range.key).filter(|_| range.equal);
-        let wanted = Wanted { index, must_equal, visible: reading.visible, limit: request.limit };
+        // Such a select never opens a view, which `get_each` could then leave behind.
+        let one_at_most =
+            range.equal && range.key.parts() == index.order.all_parts() && index.def.unique;
+        let limit = if one_at_most { request.limit.min(1) } else { request.limit };
+        let wanted = Wanted { index, must_equal, visible: reading.visible, limit };
 
         if let Some(at) = self.views.iter().position(|open| open.id == reading.reader) {
             let OpenView { view, progress, .. } = &mut self.views[at];
@@ -205,13 +209,13 @@ impl Space {
             inclusive: false,
             ..range.start()
         });
-        let needed = request.offset as usize + request.limit as usize;
+        let needed = request.offset as usize + limit as usize;
         let steps = if reading.visible.is_some() {
             STEPS_PER_SLICE
         } else {
             needed.clamp(1, STEPS_PER_SLICE)
         };
-        let steps = if range.equal && index.def.kind == IndexKind::Hash { 1 } else { steps };
+
         let handles = index.collect(&self.tuples, start, must_equal.map(|key| key.rank), steps);
         let mut progress = Progress {
             to_skip: request.offset,
