@@ -87,3 +87,13 @@ mod tests {
         assert!(!crowded.is_dedicated(1));
     }
 }
+
+/// Touches `bytes` of fresh memory and frees it again. On a virtual machine the first touch of a
+/// page can cost the hypervisor milliseconds, which would count as CPU time of whoever made it.
+pub fn warm_memory(bytes: usize) -> Result<()> {
+    let mut memory = memmap2::MmapMut::map_anon(bytes)?;
+    // A kernel without huge pages refuses, and its server uses none either.
+    let _ = memory.advise(memmap2::Advice::HugePage);
+    memory.iter_mut().step_by(4096).for_each(|byte| *byte = 1);
+    Ok(())
+}

@@ -13,6 +13,7 @@ use super::metrics::{self, RATE};
 use super::{Plan, Workload, throughput};
 use crate::disk::SyncedFile;
 use crate::generator::{Load, Operation, Pace, Until};
+use crate::machine;
 use crate::options::Shape;
 use crate::server::{self, Measurement, Server};
 use crate::session::Session;
@@ -72,6 +73,9 @@ impl<'a> Trial<'a> {
         let (server, table) = (self.server, load.table);
         let mut bytes_written = 0;
         let mut control = load;
+        machine::warm_memory(
+            (table.spec.keys as usize * table.spec.tuple_bytes * 4).max(256 << 20),
+        )?;
         let through = match event {
             Event::Snapshot => {
                 let process = server.process();

@@ -12,6 +12,8 @@ const TAG_BITS: u32 = 64 - Handle::BITS;
 const EMPTY: u64 = u64::MAX;
 const SLOTS_MIN: usize = 8;
 const SLOTS_MAX: usize = 2048;
+/// Room for this many entries takes a segment of the full size.
+const ROOMY_LEN: usize = SLOTS_MAX * 13 / 16;
 /// Stops the directory from doubling without end on keys whose hashes collide.
 const DEPTH_MAX: u32 = 24;
 
@@ -38,6 +40,10 @@ fn next_size(slots: usize) -> usize {
 
 fn homes_in(slots: usize) -> usize {
     slots - (slots / 4).min(32)
+}
+
+fn room_for(len: usize) -> usize {
+    len + len / 8 + 2
 }
 
 fn is_crowded(len: usize, homes: usize) -> bool {
@@ -126,6 +132,8 @@ pub struct HashTable {
     slot_count: usize,
     /// How many entries a segment gets room for when its first one comes.
     expected_len: usize,
+    /// Segments that split start at their full size, which spares them from growing step by step.
+    roomy: bool,
 }
 
 impl HashTable {
@@ -142,6 +150,7 @@ impl HashTable {
             segments,
             slot_count,
             expected_len: expected_len + expected_len / 16,
+            roomy: false,
         }
     }
 
@@ -239,7 +248,7 @@ impl HashTable {
         let (depth, entries) = (segment.depth, segment.entries());
         if segment.slots.len() < SLOTS_MAX || depth == DEPTH_MAX {
             let first = if segment.slots.len() == SLOTS_MIN { self.expected_len } else { 0 };
-            let room = first.max(entries.len() + entries.len() / 8 + 2);
+            let room = first.max(room_for(entries.len()));
             return self
                 .edit(hash, |segment| *segment = Segment::new(depth, room, entries.into_iter()));
         }
@@ -249,12 +258,13 @@ impl HashTable {
         }
         let mut hashes: Vec<_> = entries.iter().map(|&entry| handle_in(entry).0).collect();
         rehash(&mut hashes);
+        let room_min = if self.roomy { ROOMY_LEN } else { 0 };
         let middle = hashes.partition_point(|hash| hash << depth >> 63 == 0);
         let [low, high] = [0..middle, middle..hashes.len()].map(|half| {
             let retagged = half.clone().map(|at| {
                 hashes[at] << (depth + 1) >> Handle::BITS << Handle::BITS | handle_in(entries[at]).0
             });
-            Segment::new(depth + 1, half.len() + half.len() / 8 + 2, retagged)
+            Segment::new(depth + 1, room_for(half.len()).max(room_min), retagged)
         });
         self.edit(hash, |segment| *segment = low);
         let half_span = 1 << (self.depth - depth - 1);
@@ -290,6 +300,24 @@ impl HashTable {
                 );
             }
         });
+    }
+
+    /// Trades memory for faster growth, or gives that memory back in one go.
+    pub fn set_roomy(&mut self, roomy: bool) {
+        if std::mem::replace(&mut self.roomy, roomy) && !roomy {
+            for segment in self
+                .segments
+                .iter_mut()
+                .filter(|segment| room_for(segment.len as usize) < segment.homes as usize * 3 / 4)
+            {
+                *segment = Segment::new(
+                    segment.depth,
+                    room_for(segment.len as usize),
+                    segment.entries().into_iter(),
+                );
+            }
+            self.slot_count = self.segments.iter().map(|segment| segment.slots.len()).sum();
+        }
     }
 
     /// Frees one segment of a table that is being thrown away, and returns its size.

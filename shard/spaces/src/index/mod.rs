@@ -66,6 +66,14 @@ impl Index {
         Self { def: def.clone(), order: Arc::new(order), table }
     }
 
+    /// See [`HashTable::set_roomy`].
+    #[inline]
+    pub fn set_roomy(&mut self, roomy: bool) {
+        if let Table::Hash(table) = &mut self.table {
+            table.set_roomy(roomy);
+        }
+    }
+
     pub fn set_tree(&mut self, builder: TreeBuilder) {
         self.table = Table::Tree(builder.finish());
     }

@@ -103,6 +103,7 @@ impl Space {
         match change {
             Change::Put(tuple) => {
                 self.format.check(tuple)?;
+                self.indexes.iter_mut().for_each(|primary| primary.set_roomy(true));
                 let primary = self.index(0)?;
                 let key = primary.order.probe_tuple(tuple);
                 self.apply(&key, primary.find(&self.tuples, &key), Some(tuple), 0);
@@ -135,6 +136,7 @@ impl Space {
 
     /// Ends recovery by taking on the whole definition.
     pub fn complete(&mut self, def: Arc<SpaceDef>) -> Result<()> {
+        self.indexes.iter_mut().for_each(|primary| primary.set_roomy(false));
         let mut built = self.missing_indexes(&def);
         if !built.is_empty() {
             let all = self
