@@ -4,10 +4,12 @@ mod backup;
 mod bench;
 mod check;
 mod connect;
+mod import;
 mod restore;
 mod serve;
 mod snapshot;
 mod status;
+mod tls;
 
 use std::process::ExitCode;
 
@@ -34,6 +36,8 @@ enum Command {
     Restore(restore::Args),
     /// Verify the data of a stopped server, or a backup
     Check(check::Args),
+    /// Copy a running Tarantool into a running server, and follow its changes
+    Import(import::Args),
 }
 
 fn main() -> ExitCode {
@@ -57,6 +61,7 @@ fn main() -> ExitCode {
         Command::Backup(args) => backup::run(args),
         Command::Restore(args) => restore::run(args),
         Command::Check(args) => check::run(args),
+        Command::Import(args) => import::run(args),
     };
     match result {
         Err(error) if !is_closed_pipe(&error) => {

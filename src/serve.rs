@@ -37,6 +37,8 @@ pub struct Args {
     /// Answer before the sync, and sync this often; a power cut loses that much [default: 0]
     #[arg(long, value_name = "TIME", env = "ROUNDHOUSE_WAL_FSYNC_DELAY")]
     wal_fsync_delay: Option<Time>,
+    #[command(flatten)]
+    tls: crate::tls::Args,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -72,6 +74,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let on_port = |given: Option<Addresses>, port: u16| {
         given.map_or_else(|| vec![Address::Tcp(format!("127.0.0.1:{port}"))], |given| given.0)
     };
+    let mut listen = on_port(args.listen.or(config.listen), 3301);
+    let listen_tls = args.tls.resolve(config.tls, &mut listen)?;
 
     roundhouse_server::serve(Options {
         store: Settings {
@@ -86,7 +90,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             first_segment_bytes: Settings::FIRST_SEGMENT_BYTES,
         },
         cpus,
-        listen: on_port(args.listen.or(config.listen), 3301),
+        listen,
+        listen_tls,
         http: on_port(args.http.or(config.http), 3380),
         connections_max: config.max_connections,
         declarations: config.declarations,

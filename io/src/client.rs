@@ -13,6 +13,10 @@ use roundhouse_formats::iproto::request::{self, NamedRequest, SpaceRequest};
 use roundhouse_formats::iproto::{frame_prefix, key, kind};
 use roundhouse_formats::msgpack::{self, Malformed, Value};
 use roundhouse_formats::tuple;
+use rustls::pki_types::ServerName;
+use rustls::{ClientConnection, StreamOwned};
+
+use crate::tls::ClientTls;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -27,65 +31,126 @@ pub enum ClientError {
 
 type Result<T> = std::result::Result<T, ClientError>;
 
-pub struct Client {
+fn name_the_end(error: io::Error) -> io::Error {
+    match error.kind() {
+        kind @ io::ErrorKind::UnexpectedEof => {
+            io::Error::new(kind, "the server closed the connection")
+        }
+        kind @ io::ErrorKind::WouldBlock => {
+            io::Error::new(kind, "the server did not answer in time")
+        }
+        _ => error,
+    }
+}
+
+trait Transport: Read + Write + Send + Sync {
     /// A TCP socket too: reads, writes and timeouts are the same calls on either kind.
-    socket: BufReader<UnixStream>,
+    fn socket(&self) -> &UnixStream;
+    fn into_socket(self: Box<Self>) -> UnixStream;
+}
+
+impl Transport for UnixStream {
+    fn socket(&self) -> &UnixStream {
+        self
+    }
+
+    fn into_socket(self: Box<Self>) -> UnixStream {
+        *self
+    }
+}
+
+impl Transport for StreamOwned<ClientConnection, UnixStream> {
+    fn socket(&self) -> &UnixStream {
+        &self.sock
+    }
+
+    fn into_socket(self: Box<Self>) -> UnixStream {
+        self.sock
+    }
+}
+
+fn connect_tcp(host_and_port: &str) -> io::Result<UnixStream> {
+    let socket = TcpStream::connect(host_and_port)?;
+    socket.set_nodelay(true)?;
+    Ok(OwnedFd::from(socket).into())
+}
+
+pub struct Client {
+    socket: BufReader<Box<dyn Transport>>,
     salt: Salt,
     frame: Vec<u8>,
 }
 
 impl Client {
     pub fn connect(host_and_port: &str) -> Result<Self> {
-        let socket = TcpStream::connect(host_and_port)?;
-        socket.set_nodelay(true)?;
-        Self::greeted(OwnedFd::from(socket).into())
+        Self::greeted(Box::new(connect_tcp(host_and_port)?))
+    }
+
+    /// The server's certificate must name the host.
+    pub fn connect_tls(host_and_port: &str, tls: ClientTls) -> Result<Self> {
+        let host = host_and_port.rsplit_once(':').map_or(host_and_port, |(host, _)| host);
+        let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned());
+        let connection = ClientConnection::new(tls, name.map_err(io::Error::other)?);
+        let connection = connection.map_err(io::Error::other)?;
+        Self::greeted(Box::new(StreamOwned::new(connection, connect_tcp(host_and_port)?)))
     }
 
     pub fn connect_unix(path: &Path) -> Result<Self> {
-        Self::greeted(crate::listener::connect_unix(path)?)
+        Self::greeted(Box::new(crate::listener::connect_unix(path)?))
     }
 
-    fn greeted(mut socket: UnixStream) -> Result<Self> {
+    fn greeted(mut socket: Box<dyn Transport>) -> Result<Self> {
         let mut greeting = [0; GREETING_BYTES];
-        socket.set_read_timeout(Some(Duration::from_secs(60)))?;
-        socket.read_exact(&mut greeting)?;
-        socket.set_read_timeout(None)?;
+        socket.socket().set_read_timeout(Some(Duration::from_secs(60)))?;
+        socket.read_exact(&mut greeting).map_err(name_the_end)?;
+        socket.socket().set_read_timeout(None)?;
         let salt = greeting::salt(&greeting)
             .ok_or_else(|| io::Error::other("this is not an IPROTO server"))?;
         Ok(Self { socket: BufReader::with_capacity(1 << 16, socket), salt, frame: Vec::new() })
     }
 
     pub fn set_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
-        self.socket.get_ref().set_read_timeout(timeout)?;
-        self.socket.get_ref().set_write_timeout(timeout)
+        self.socket.get_ref().socket().set_read_timeout(timeout)?;
+        self.socket.get_ref().socket().set_write_timeout(timeout)
     }
 
-    /// Gives up the socket, once every reply has been received.
+    /// Gives up a plain socket, once every reply has been received.
     pub fn into_socket(self) -> OwnedFd {
-        self.socket.into_inner().into()
+        self.socket.into_inner().into_socket().into()
     }
 
     /// Sends encoded frames without waiting for their replies.
     pub fn send(&mut self, frames: &[u8]) -> Result<()> {
-        Ok(self.socket.get_mut().write_all(frames)?)
+        self.socket.get_mut().write_all(frames)?;
+        Ok(self.socket.get_mut().flush()?)
     }
 
     /// Waits for the next reply, which may report an error.
     pub fn receive(&mut self) -> Result<Reply<'_>> {
-        let mut prefix = Vec::new();
+        Ok(Reply::decode(self.receive_frame()?)?)
+    }
+
+    /// Whether some of the next frame has been read already.
+    pub fn has_input(&self) -> bool {
+        !self.socket.buffer().is_empty()
+    }
+
+    /// Waits for the next frame, and returns its header and body.
+    pub fn receive_frame(&mut self) -> Result<&[u8]> {
+        self.frame.clear();
         let len = loop {
-            if let Some((_, len)) = frame_prefix(&prefix)? {
+            if let Some((_, len)) = frame_prefix(&self.frame)? {
                 break len;
             }
             let mut byte = [0];
-            self.socket.read_exact(&mut byte)?;
-            prefix.extend(byte);
+            self.socket.read_exact(&mut byte).map_err(name_the_end)?;
+            self.frame.extend(byte);
         };
         self.frame.clear();
         if (&mut self.socket).take(len).read_to_end(&mut self.frame)? as u64 != len {
-            return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
+            return Err(name_the_end(io::ErrorKind::UnexpectedEof.into()).into());
         }
-        Ok(Reply::decode(&self.frame)?)
+        Ok(&self.frame)
     }
 
     /// Sends one frame and returns the values in its reply.

@@ -118,7 +118,7 @@ impl Folder {
         {
             let root = root.display();
             return Err(Fault::Unusable(format!(
-                "{root} holds Tarantool's file {name}, which Roundhouse cannot read; use another data folder"
+                "{root} holds Tarantool's file {name}, which Roundhouse cannot read; serve another data folder, and fill it with `roundhouse import` from a running Tarantool"
             )));
         }
         if !names.iter().any(|(name, _)| name == MANIFEST) {

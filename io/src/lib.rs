@@ -14,6 +14,7 @@ pub mod process;
 pub mod ring;
 pub mod sim;
 pub mod stream;
+pub mod tls;
 
 pub use blocks::Blocks;
 pub use fault::{At, Fault};

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use roundhouse_formats::msgpack::Value;
 use roundhouse_formats::tuple;
-use roundhouse_io::client::Client;
+use roundhouse_io::client::{Client, ClientError};
 
 use crate::disk::{self, PageCache};
 use crate::generator::{Load, Operation, Outcome};
@@ -43,9 +43,15 @@ impl Endpoint {
 
     /// Works after Ctrl-C too.
     pub fn connect_to_clean_up(&self) -> Result<Client> {
+        self.log_in(match self.address.strip_prefix("unix/:") {
+            Some(path) => Client::connect_unix(Path::new(path)),
+            None => Client::connect(&self.address),
+        })
+    }
+
+    pub fn log_in(&self, client: Result<Client, ClientError>) -> Result<Client> {
         let Self { address, user, password } = self;
-        let mut client =
-            Client::connect(address).with_context(|| format!("cannot connect to {address}"))?;
+        let mut client = client.with_context(|| format!("cannot connect to {address}"))?;
         if user != "guest" {
             client.login(user, password).with_context(|| format!("cannot log in as {user}"))?;
         }

@@ -9,3 +9,4 @@ mod checker;
 mod edit;
 mod kill;
 mod limits;
+mod tls;

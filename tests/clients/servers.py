@@ -40,6 +40,8 @@ class Server:
             for line in self.process.stdout:
                 if line.startswith("listening iproto "):
                     self.address = line.removeprefix("listening iproto ").strip()
+                elif line.startswith("listening iproto+tls "):
+                    self.tls_address = line.split()[-1]
                 elif line == "ready\n":
                     return
         finally:

@@ -68,6 +68,7 @@ pub struct Server {
     process: Child,
     log: NamedTempFile,
     pub address: String,
+    pub tls_address: String,
 }
 
 impl Server {
@@ -85,11 +86,13 @@ impl Server {
         command.args(defaults.iter().filter(|[flag, _]| !options.contains(flag)).flatten());
         let log = NamedTempFile::new().unwrap();
         let process = command.stdout(Stdio::piped()).stderr(log.reopen().unwrap()).spawn().unwrap();
-        let mut server = Self { process, log, address: String::new() };
+        let mut server = Self { process, log, address: String::new(), tls_address: String::new() };
         for line in BufReader::new(server.process.stdout.as_mut().unwrap()).lines() {
             let line = line.unwrap();
             if let Some(address) = line.strip_prefix("listening iproto ") {
                 server.address = address.into();
+            } else if let Some(address) = line.strip_prefix("listening iproto+tls ") {
+                server.tls_address = address.into();
             } else if line == "ready" {
                 return Ok(server);
             }

@@ -33,6 +33,7 @@ pub struct Config {
     #[serde(deserialize_with = "connection_count")]
     pub max_connections: usize,
     pub snapshot: Snapshot,
+    pub tls: Tls,
     #[serde(skip)]
     pub declarations: Declarations,
     // These two are emptied into `declarations`.
@@ -50,6 +51,15 @@ pub struct Snapshot {
     pub interval: Time,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [tls] table")]
+pub struct Tls {
+    pub certificate: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+    pub client_ca: Option<PathBuf>,
+    pub listen: Option<Addresses>,
+}
+
 impl Default for Config {
     fn default() -> Self {
         Self {
@@ -63,6 +73,7 @@ impl Default for Config {
             max_tuple_size: Size(16 * MIB),
             max_connections: 65536,
             snapshot: Snapshot::default(),
+            tls: Tls::default(),
             declarations: Declarations::default(),
             space: Vec::new(),
             grant: Vec::new(),

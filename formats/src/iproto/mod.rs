@@ -1,6 +1,7 @@
 //! Tarantool's binary protocol, for both ends of a connection.
 
 pub mod greeting;
+pub mod replication;
 pub mod reply;
 pub mod request;
 pub mod sql;

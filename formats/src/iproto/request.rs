@@ -247,9 +247,24 @@ pub fn encode(
     out: &mut Vec<u8>,
     write_body: impl FnOnce(&mut Vec<u8>),
 ) {
-    let start = out.len();
-    out.pack_raw(&[0xce, 0, 0, 0, 0, 0x82, key::KIND as u8]).pack_uint(request_kind);
+    encode_in_stream(request_kind, sync, 0, out, write_body);
+}
+
+/// Like [`encode`]. Stream 0 is no stream.
+#[inline]
+pub fn encode_in_stream(
+    request_kind: u64,
+    sync: u64,
+    stream: u64,
+    out: &mut Vec<u8>,
+    write_body: impl FnOnce(&mut Vec<u8>),
+) {
+    let (start, map) = (out.len(), 0x82 + u8::from(stream != 0));
+    out.pack_raw(&[0xce, 0, 0, 0, 0, map, key::KIND as u8]).pack_uint(request_kind);
     out.pack_uint(key::SYNC).pack_uint(sync);
+    if stream != 0 {
+        out.pack_uint(key::STREAM).pack_uint(stream);
+    }
     write_body(out);
     let len = (out.len() - start - 5) as u32;
     out[start + 1..start + 5].copy_from_slice(&len.to_be_bytes());

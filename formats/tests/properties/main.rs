@@ -3,6 +3,7 @@
 mod generate;
 mod iproto;
 mod msgpack;
+mod replication;
 mod scalar;
 mod update;
 mod update_model;

@@ -3,6 +3,7 @@
 
 mod buffers;
 mod disk;
+mod secure;
 mod sockets;
 
 use std::cell::{Cell, RefCell};
@@ -17,6 +18,7 @@ use io_uring::{IoUring, cqueue, opcode, squeue, types};
 use nix::libc;
 use slab::Slab;
 
+pub use secure::SecureSockets;
 pub use sockets::{Event, Received, SocketId, Sockets};
 
 const SUBMISSIONS: u32 = 512;

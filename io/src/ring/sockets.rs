@@ -28,6 +28,8 @@ pub enum Event {
     /// The listener rests until [`Sockets::accept_again`].
     AcceptFailed(usize, io::Error),
     Received(SocketId, Received),
+    /// Takes the place of `Received` on a socket that speaks TLS.
+    Decrypted(SocketId, Vec<u8>),
     /// The peer will send no more, but may still be reading.
     Ended(SocketId),
     /// This many queued bytes are gone: sent, or dropped because the peer is gone.

@@ -12,7 +12,8 @@ use futures::channel::oneshot;
 use futures::future::LocalBoxFuture;
 use roundhouse_cores::Mailbox;
 use roundhouse_io::Fault;
-use roundhouse_io::ring::{Event, Sockets};
+use roundhouse_io::ring::{Event, SecureSockets, Sockets};
+use roundhouse_io::tls::ServerTls;
 
 use crate::{Shard, Wire};
 
@@ -24,11 +25,12 @@ const DRAIN_TIME_MAX: Duration = Duration::from_secs(5);
 pub struct Listener {
     pub socket: OwnedFd,
     pub user: u32,
+    pub tls: Option<ServerTls>,
 }
 
 pub enum Control {
     Listen(Vec<Listener>),
-    Adopt(OwnedFd, u32),
+    Adopt(OwnedFd, u32, Option<ServerTls>),
     /// Answered once the core's sessions are closed.
     Drain(oneshot::Sender<()>),
 }
@@ -41,7 +43,7 @@ pub struct Census {
 }
 
 struct Connections {
-    sockets: Sockets,
+    sockets: SecureSockets,
     census: Arc<Census>,
     draining: bool,
 }
@@ -71,7 +73,7 @@ pub struct Network {
     shard: Shard,
     wire: Connections,
     control: Rc<Mailbox<Control>>,
-    listener_users: Vec<u32>,
+    listeners: Vec<(u32, Option<ServerTls>)>,
     /// Listeners that rest after an error, each with its timer.
     resting: Vec<(usize, LocalBoxFuture<'static, ()>)>,
     drain: Option<(oneshot::Sender<()>, LocalBoxFuture<'static, ()>)>,
@@ -85,12 +87,13 @@ impl Network {
         control: Rc<Mailbox<Control>>,
         census: Arc<Census>,
     ) -> Self {
+        let sockets = SecureSockets::new(sockets, shard.core.io.clone());
         let wire = Connections { sockets, census, draining: false };
         Self {
             shard,
             wire,
             control,
-            listener_users: Vec::new(),
+            listeners: Vec::new(),
             resting: Vec::new(),
             drain: None,
             refusing: false,
@@ -104,11 +107,10 @@ impl Network {
         while let Some(event) = self.wire.sockets.next_event() {
             match event {
                 Event::Received(id, bytes) => self.shard.received(id, &bytes, &mut self.wire),
+                Event::Decrypted(id, bytes) => self.shard.received(id, &bytes, &mut self.wire),
                 Event::Sent(id, bytes) => self.shard.sent(id, bytes, &mut self.wire),
                 Event::Ended(id) => self.shard.end(id, &mut self.wire),
-                Event::Accepted(listener, socket) => {
-                    self.deal(socket, self.listener_users[listener])
-                }
+                Event::Accepted(listener, socket) => self.deal(socket, listener),
                 Event::AcceptFailed(listener, error) => {
                     self.warn_once(format_args!("cannot accept connections: {error}"));
                     self.resting.push((listener, core.io.sleep(ACCEPT_AGAIN_AFTER)));
@@ -119,7 +121,7 @@ impl Network {
         core.end_turn(context)?;
         self.poll_timers(context);
         control.flush(context);
-        if self.wire.sockets.flush() {
+        if self.wire.sockets.flush(context) {
             core.wake();
         }
         Ok(())
@@ -128,14 +130,14 @@ impl Network {
     fn obey(&mut self, message: Control) {
         match message {
             Control::Listen(listeners) => {
-                for Listener { socket, user } in listeners {
+                for Listener { socket, user, tls } in listeners {
                     self.wire.sockets.listen(socket);
-                    self.listener_users.push(user);
+                    self.listeners.push((user, tls));
                 }
             }
             Control::Adopt(..) if self.wire.draining => {}
-            Control::Adopt(socket, user) => {
-                let id = self.wire.sockets.adopt(socket);
+            Control::Adopt(socket, user, tls) => {
+                let id = self.wire.sockets.adopt(socket, tls);
                 self.shard.open(id, user, &mut self.wire);
             }
             Control::Drain(done) => {
@@ -148,7 +150,8 @@ impl Network {
     }
 
     /// The kernel favours one of the cores that accept, so connections are dealt out in turn.
-    fn deal(&mut self, socket: OwnedFd, user: u32) {
+    fn deal(&mut self, socket: OwnedFd, listener: usize) {
+        let (user, tls) = self.listeners[listener].clone();
         let census = self.wire.census.clone();
         // The owner's socket is exempt, so that an operator can always get in.
         let admitted = |open| {
@@ -163,8 +166,8 @@ impl Network {
         }
         self.refusing = false;
         match census.accepted.fetch_add(1, Ordering::Relaxed) % self.control.cores() {
-            core if core == self.control.core() => self.obey(Control::Adopt(socket, user)),
-            core => self.control.send(core, Control::Adopt(socket, user)),
+            core if core == self.control.core() => self.obey(Control::Adopt(socket, user, tls)),
+            core => self.control.send(core, Control::Adopt(socket, user, tls)),
         }
     }
 

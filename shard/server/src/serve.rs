@@ -15,6 +15,7 @@ use roundhouse_cores::{Address as MailAddress, Mailbox};
 use roundhouse_formats::config::{Address, Declarations};
 use roundhouse_io::process::{self, StopSignals};
 use roundhouse_io::ring::Sockets;
+use roundhouse_io::tls::ServerTls;
 use roundhouse_io::{Fault, Io, executor, folder, listener};
 use roundhouse_spaces::schema::ids;
 use roundhouse_store::{Core, Seat, Settings, Shared};
@@ -34,6 +35,7 @@ pub struct Options {
     /// The CPU of each core.
     pub cpus: Vec<usize>,
     pub listen: Vec<Address>,
+    pub listen_tls: Vec<(Address, ServerTls)>,
     pub http: Vec<Address>,
     pub connections_max: usize,
     pub declarations: Declarations,
@@ -65,6 +67,8 @@ pub fn serve(options: Options) -> anyhow::Result<()> {
         listener::bind(address).with_context(|| format!("cannot listen on {address}"))
     };
     let iproto = options.listen.iter().map(bind).collect::<anyhow::Result<Vec<_>>>()?;
+    let secure = options.listen_tls.iter().map(|(address, tls)| Ok((bind(address)?, tls)));
+    let secure = secure.collect::<anyhow::Result<Vec<_>>>()?;
     let http = options.http.iter().map(bind).collect::<anyhow::Result<Vec<_>>>()?;
     let shared = executor::run(None, async |ring| {
         Shared::open(&(Rc::new(ring) as Io), options.store).await
@@ -77,15 +81,25 @@ pub fn serve(options: Options) -> anyhow::Result<()> {
     let named = iproto
         .iter()
         .map(|(_, address)| ("iproto", address))
+        .chain(secure.iter().map(|((_, address), _)| ("iproto+tls", address)))
         .chain(http.iter().map(|(_, address)| ("http", address)));
     let announcement = named
         .map(|(protocol, address)| format!("listening {protocol} {address}\n"))
         .collect::<String>()
         + "ready\n";
-    let sockets =
-        || iproto.iter().map(|(socket, _)| (socket, ids::GUEST)).chain([(&admin, ids::ADMIN)]);
+    let sockets = || {
+        iproto
+            .iter()
+            .map(|(socket, _)| (socket, ids::GUEST, None))
+            .chain(secure.iter().map(|((socket, _), tls)| (socket, ids::GUEST, Some(*tls))))
+            .chain([(&admin, ids::ADMIN, None)])
+    };
     let copies = |_| {
-        sockets().map(|(socket, user)| Ok(Listener { socket: socket.try_clone()?, user })).collect()
+        sockets()
+            .map(|(socket, user, tls)| {
+                Ok(Listener { socket: socket.try_clone()?, user, tls: tls.cloned() })
+            })
+            .collect()
     };
     let listeners = options.cpus.iter().map(copies).collect::<std::io::Result<_>>()?;
     http::start(http, &shared)?;

@@ -1,0 +1,54 @@
+//! The TLS flags of `roundhouse serve`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+use roundhouse_formats::config::{self, Address, Addresses};
+use roundhouse_io::tls::{self, Identity, ServerTls};
+
+#[derive(clap::Args)]
+#[group(id = "tls")]
+pub struct Args {
+    /// A PEM certificate chain, which turns TLS on
+    #[arg(long, value_name = "FILE", env = "ROUNDHOUSE_TLS_CERTIFICATE")]
+    tls_certificate: Option<PathBuf>,
+    /// The certificate's PEM private key
+    #[arg(long, value_name = "FILE", env = "ROUNDHOUSE_TLS_KEY")]
+    tls_key: Option<PathBuf>,
+    /// Admit only clients with a certificate from these PEM authorities
+    #[arg(long, value_name = "FILE", env = "ROUNDHOUSE_TLS_CLIENT_CA")]
+    tls_client_ca: Option<PathBuf>,
+    /// Where IPROTO listens with TLS, leaving --listen plain [default: each TCP address of --listen]
+    #[arg(long, value_name = "ADDR", env = "ROUNDHOUSE_TLS_LISTEN")]
+    tls_listen: Option<Addresses>,
+}
+
+impl Args {
+    /// Returns the addresses that speak TLS, and leaves the plain ones in `listen`.
+    pub fn resolve(
+        self,
+        file: config::Tls,
+        listen: &mut Vec<Address>,
+    ) -> Result<Vec<(Address, ServerTls)>> {
+        let client_ca = self.tls_client_ca.or(file.client_ca);
+        let addresses = self.tls_listen.or(file.listen);
+        let (certificate, key) =
+            match (self.tls_certificate.or(file.certificate), self.tls_key.or(file.key)) {
+                (Some(certificate), Some(key)) => (certificate, key),
+                (None, None) if client_ca.is_none() && addresses.is_none() => return Ok(Vec::new()),
+                _ => bail!("TLS needs both a certificate and a key"),
+            };
+        let tls =
+            tls::server(Identity { certificate: &certificate, key: &key }, client_ca.as_deref())?;
+        let addresses = match addresses {
+            Some(Addresses(addresses)) => addresses,
+            None => {
+                let is_tcp = |address: &mut Address| matches!(address, Address::Tcp(_));
+                let moved: Vec<_> = listen.extract_if(.., is_tcp).collect();
+                ensure!(!moved.is_empty(), "TLS has no TCP address to listen on");
+                moved
+            }
+        };
+        Ok(addresses.into_iter().map(|address| (address, tls.clone())).collect())
+    }
+}
