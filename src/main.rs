@@ -5,12 +5,15 @@ mod bench;
 mod check;
 mod connect;
 mod import;
+mod program;
 mod restore;
+mod run;
 mod serve;
 mod snapshot;
 mod status;
 mod tls;
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -24,6 +27,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Run the server
     Serve(serve::Args),
+    /// Run a Lua program, as `tarantool` does
+    Run(run::Args),
     /// Measure a server, alone or against a peer
     Bench(bench::Args),
     /// Describe a running server
@@ -41,12 +46,13 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let command = Command::parse();
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
+    let mut words = std::env::args_os();
+    let command = if words.next().is_some_and(|name| Path::new(&name).ends_with("tarantool")) {
+        Command::Run(run::Args { words: words.collect() })
+    } else {
+        Command::parse()
+    };
+    roundhouse_server::log::start();
     // A core that went on beside a dead one could answer from half-changed state.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -55,6 +61,7 @@ fn main() -> ExitCode {
     }));
     let result = match command {
         Command::Serve(args) => serve::run(args),
+        Command::Run(args) => run::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Status(args) => status::run(args),
         Command::Snapshot(args) => snapshot::run(args),

@@ -1,18 +1,24 @@
-//! `roundhouse serve`: flags beat variables, which beat the file.
+//! `roundhouse serve`: flags beat variables, which beat `box.cfg`, which beats the file.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::Context;
 use roundhouse_formats::config::{Address, Addresses, Config, CoreList, Size, Time, WalMode};
-use roundhouse_io::log::Durability;
-use roundhouse_io::{executor, process};
 use roundhouse_server::Options;
-use roundhouse_store::Settings;
+
+use crate::program::Program;
 
 pub const DEFAULT_DATA: &str = "roundhouse-data";
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// A Lua program to run first
+    #[arg(value_name = "APP.lua")]
+    app: Option<OsString>,
+    /// Its arguments
+    #[arg(requires = "app")]
+    arguments: Vec<OsString>,
     /// A TOML file of settings and declared spaces
     #[arg(long, value_name = "FILE", env = "ROUNDHOUSE_CONFIG")]
     config: Option<PathBuf>,
@@ -42,60 +48,46 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let config = match &args.config {
+    let mut config = match &args.config {
         Some(path) => read_config(path).with_context(|| path.display().to_string())?,
         None => Config::default(),
     };
-    let cpus = match args.cores.or(config.cores) {
-        Some(CoreList(cpus)) => cpus,
-        None => executor::allowed_cpus()?,
-    };
-    let memory_bytes = match args.memory.or(config.memory) {
-        Some(Size(bytes)) => bytes,
-        None => process::memory_bytes()? / 4 * 3,
-    };
-    let delay = args
-        .wal_fsync_delay
-        .or(config.wal_fsync_delay)
-        .map(|Time(delay)| delay)
-        .filter(|delay| !delay.is_zero());
-    let durability = match (args.wal_mode.or(config.wal_mode).unwrap_or(WalMode::Fsync), delay) {
-        (WalMode::Fsync, None) => Some(Durability::Synced),
-        (WalMode::None, None) => None,
-        (WalMode::None, Some(_)) => bail!("wal_fsync_delay has no meaning when wal_mode is none"),
-        (_, sync_every) => Some(Durability::Written { sync_every }),
-    };
-    let admin_password = std::env::var_os("ROUNDHOUSE_ADMIN_PASSWORD")
-        .map(|password| password.into_string().unwrap_or_default());
-    ensure!(
-        admin_password.as_deref() != Some(""),
-        "ROUNDHOUSE_ADMIN_PASSWORD is empty, or is not UTF-8"
-    );
+    let flags = [
+        ("memtx_dir", args.data.is_some()),
+        ("listen", args.listen.is_some()),
+        ("memtx_memory", args.memory.is_some()),
+        ("wal_mode", args.wal_mode.is_some()),
+    ];
+    config.cores = args.cores.or(config.cores);
+    config.memory = args.memory.or(config.memory);
+    config.wal_mode = args.wal_mode.or(config.wal_mode);
+    config.wal_fsync_delay = args.wal_fsync_delay.or(config.wal_fsync_delay);
     let on_port = |given: Option<Addresses>, port: u16| {
         given.map_or_else(|| vec![Address::Tcp(format!("127.0.0.1:{port}"))], |given| given.0)
     };
-    let mut listen = on_port(args.listen.or(config.listen), 3301);
-    let listen_tls = args.tls.resolve(config.tls, &mut listen)?;
+    let mut listen = on_port(args.listen.or(config.listen.take()), 3301);
+    let listen_tls = args.tls.resolve(std::mem::take(&mut config.tls), &mut listen)?;
+    let http = on_port(args.http.or(config.http.take()), 3380);
+    let data = args.data.or(config.data.take()).unwrap_or_else(|| DEFAULT_DATA.into());
 
+    let mut program = Program::new(&config)?;
+    flags.into_iter().filter(|(_, is_given)| *is_given).for_each(|(option, _)| program.fix(option));
+    // Where all TCP is encrypted, a program's `listen` must not open a plain way in.
+    if !listen_tls.is_empty() && listen.iter().all(|plain| matches!(plain, Address::Unix(_))) {
+        program.fix("listen");
+    }
+    program.set_default("memtx_dir", std::path::absolute(data)?);
+    program.set_default("listen", Vec::from_iter(listen.iter().map(Address::to_string)).join(","));
+    if let Some(app) = &args.app {
+        program.set_arguments(app, &args.arguments);
+        program.add_step("file", app);
+    }
+    program.add_step("open", "");
     roundhouse_server::serve(Options {
-        store: Settings {
-            data: args.data.or(config.data).unwrap_or_else(|| DEFAULT_DATA.into()),
-            cores: cpus.len(),
-            durability,
-            memory_bytes: memory_bytes.try_into()?,
-            tuple_bytes_max: config.max_tuple_size.0.try_into()?,
-            snapshot_log_bytes: config.snapshot.wal_size.0,
-            snapshot_interval: Some(config.snapshot.interval.0)
-                .filter(|interval| !interval.is_zero()),
-            first_segment_bytes: Settings::FIRST_SEGMENT_BYTES,
-        },
-        cpus,
-        listen,
+        is_service: true,
         listen_tls,
-        http: on_port(args.http.or(config.http), 3380),
-        connections_max: config.max_connections,
-        declarations: config.declarations,
-        admin_password,
+        http,
+        ..program.into_options(config)?
     })
 }
 

@@ -59,6 +59,8 @@ impl Code {
     pub const NO_SUCH_FUNCTION: Self = Self(51);
     pub const USER_MAX: Self = Self(56);
     pub const NO_SUCH_ENGINE: Self = Self(57);
+    pub const CFG: Self = Self(59);
+    pub const SESSION_CLOSED: Self = Self(86);
     pub const MISSING_REQUEST_FIELD: Self = Self(69);
     pub const IDENTIFIER: Self = Self(70);
     pub const DROP_FUNCTION: Self = Self(71);

@@ -54,6 +54,13 @@ pub fn allowed_cpus() -> io::Result<Vec<usize>> {
     Ok((0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).collect())
 }
 
+/// Lets the calling thread run on these CPUs. One that a core starts has only that core's.
+pub fn allow_cpus(cpus: &[usize]) -> io::Result<()> {
+    let mut allowed = CpuSet::new();
+    cpus.iter().try_for_each(|&cpu| allowed.set(cpu))?;
+    Ok(nix::sched::sched_setaffinity(Pid::from_raw(0), &allowed)?)
+}
+
 /// Turns the calling thread into a core, pinned to `cpu` if one is given, until `main` is done.
 /// Its future is polled once per turn of the ring, and gets another turn at once by waking itself.
 pub fn run<F: Future>(

@@ -27,6 +27,15 @@ pub fn bind_private(path: &Path) -> io::Result<OwnedFd> {
     patiently(|| bind_unix(path, Some(0o600)))
 }
 
+/// Frees a listener's address at once, whoever else holds the socket.
+pub fn unbind(socket: &OwnedFd, address: &Address) {
+    // Either fails only if it has been done already.
+    let _ = socket2::SockRef::from(socket).shutdown(std::net::Shutdown::Read);
+    if let Address::Unix(path) = address {
+        let _ = std::fs::remove_file(path);
+    }
+}
+
 /// A ring can hold the listener of a dead process for a moment.
 fn patiently<T>(bind: impl Fn() -> io::Result<T>) -> io::Result<T> {
     for _ in 0..100 {

@@ -9,4 +9,6 @@ mod checker;
 mod edit;
 mod kill;
 mod limits;
+mod procedures;
+mod programs;
 mod tls;

@@ -34,6 +34,7 @@ pub struct Config {
     pub max_connections: usize,
     pub snapshot: Snapshot,
     pub tls: Tls,
+    pub lua: Lua,
     #[serde(skip)]
     pub declarations: Declarations,
     // These two are emptied into `declarations`.
@@ -60,6 +61,21 @@ pub struct Tls {
     pub listen: Option<Addresses>,
 }
 
+/// Zero turns a limit off.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [lua] table")]
+pub struct Lua {
+    /// How long a fiber may run without yielding.
+    pub time_limit: Time,
+    pub memory: Size,
+}
+
+impl Default for Lua {
+    fn default() -> Self {
+        Self { time_limit: Time(Duration::from_secs(10)), memory: Size(2048 * MIB) }
+    }
+}
+
 impl Default for Config {
     fn default() -> Self {
         Self {
@@ -74,6 +90,7 @@ impl Default for Config {
             max_connections: 65536,
             snapshot: Snapshot::default(),
             tls: Tls::default(),
+            lua: Lua::default(),
             declarations: Declarations::default(),
             space: Vec::new(),
             grant: Vec::new(),

@@ -28,6 +28,10 @@ pub mod kind {
     pub const ROLLBACK: u64 = 16;
     pub const PING: u64 = 64;
     pub const ID: u64 = 73;
+    pub const WATCH: u64 = 74;
+    pub const UNWATCH: u64 = 75;
+    pub const EVENT: u64 = 76;
+    pub const PUSH: u64 = 128;
     /// Set in the type of a reply that reports an error; the low bits are its code.
     pub const ERROR: u64 = 0x8000;
 }
@@ -60,6 +64,8 @@ pub mod key {
     pub const VERSION: u64 = 0x54;
     pub const FEATURES: u64 = 0x55;
     pub const TIMEOUT: u64 = 0x56;
+    pub const EVENT_KEY: u64 = 0x57;
+    pub const EVENT_DATA: u64 = 0x58;
     pub const AUTH_TYPE: u64 = 0x5b;
 }
 

@@ -60,11 +60,25 @@ impl ReplyTo {
         self.with_body(0, &[0x80], out);
     }
 
-    /// The answer to ID. The features are streams (0), transactions (1) and pagination (4).
+    /// A value that comes ahead of a request's reply.
+    pub fn push(self, value: &[u8], out: &mut Vec<u8>) {
+        self.with_body(kind::PUSH, &[&[0x81, key::DATA as u8, 0x91], value].concat(), out);
+    }
+
+    /// The new value of a key that is watched.
+    pub fn event(self, name: &[u8], value: Option<&[u8]>, out: &mut Vec<u8>) {
+        let mut body = Vec::new();
+        body.pack_map(1 + u32::from(value.is_some())).pack_uint(key::EVENT_KEY).pack_str(name);
+        value.map(|value| body.pack_uint(key::EVENT_DATA).pack_raw(value));
+        self.with_body(kind::EVENT, &body, out);
+    }
+
+    /// The answer to ID. The features are streams (0), transactions (1), the error extension (2),
+    /// watchers (3) and pagination (4).
     pub fn features(self, out: &mut Vec<u8>) {
         let mut body = Vec::new();
         body.pack_map(3).pack_uint(key::VERSION).pack_uint(4);
-        body.pack_uint(key::FEATURES).pack_array(3).pack_uint(0).pack_uint(1).pack_uint(4);
+        body.pack_uint(key::FEATURES).pack_array(5).pack_raw(&[0, 1, 2, 3, 4]);
         body.pack_uint(key::AUTH_TYPE).pack_str(super::greeting::AUTH_METHOD);
         self.with_body(0, &body, out);
     }

@@ -207,6 +207,16 @@ impl<'a> NamedRequest<'a> {
     }
 }
 
+/// The value of one key of a body.
+pub fn body_field(body: &[u8], wanted: u64) -> Result<Option<&[u8]>> {
+    let (mut reader, mut found) = (Reader::new(body), None);
+    for _ in 0..if body.is_empty() { 0 } else { reader.map()? } {
+        let (field, value) = (reader.uint()?, reader.value()?);
+        found = (field == wanted).then_some(value).or(found);
+    }
+    Ok(found)
+}
+
 /// The timeout in the body of a BEGIN. Its isolation level is not read: every one is met.
 pub fn begin_timeout(body: &[u8]) -> Result<Option<Duration>> {
     let (mut reader, mut timeout) = (Reader::new(body), None);

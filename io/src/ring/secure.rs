@@ -71,6 +71,14 @@ impl SecureSockets {
         self.sockets.accept_again(listener);
     }
 
+    pub fn unlisten(&mut self, listener: usize) {
+        self.sockets.unlisten(listener);
+    }
+
+    pub fn peer(&self, id: SocketId) -> Option<String> {
+        self.sockets.peer(id)
+    }
+
     pub fn stop_accepting(&mut self) {
         self.sockets.stop_accepting();
     }

@@ -54,8 +54,8 @@ struct Socket {
 pub struct Sockets {
     ring: Rc<Ring>,
     pool: Rc<BufferPool>,
-    listeners: Vec<OwnedFd>,
-    accepting: bool,
+    /// Each with whether it is still wanted. It is closed once its last accept has ended.
+    listeners: Vec<(Option<OwnedFd>, bool)>,
     sockets: Slab<Socket>,
     to_send: Vec<SocketId>,
     to_receive: VecDeque<SocketId>,
@@ -69,7 +69,6 @@ impl Sockets {
             ring,
             pool,
             listeners: Vec::new(),
-            accepting: true,
             sockets: Slab::new(),
             to_send: Vec::new(),
             to_receive: VecDeque::new(),
@@ -78,22 +77,35 @@ impl Sockets {
 
     /// Listeners are numbered from 0 in the order given.
     pub fn listen(&mut self, listener: OwnedFd) {
-        self.listeners.push(listener);
+        self.listeners.push((Some(listener), true));
         self.accept_again(self.listeners.len() - 1);
     }
 
     pub fn accept_again(&mut self, listener: usize) {
-        if self.accepting {
-            let accept = opcode::AcceptMulti::new(types::Fd(self.listeners[listener].as_raw_fd()))
-                .flags(libc::SOCK_CLOEXEC);
-            // SAFETY: a multishot accept refers to no memory, and listeners are never closed.
-            unsafe { self.ring.push(accept.build(), Purpose::Accept, listener) };
+        match &mut self.listeners[listener] {
+            (Some(socket), true) => {
+                let accept = opcode::AcceptMulti::new(types::Fd(socket.as_raw_fd()))
+                    .flags(libc::SOCK_CLOEXEC);
+                // SAFETY: a multishot accept refers to no memory, and its listener outlives it.
+                unsafe { self.ring.push(accept.build(), Purpose::Accept, listener) };
+            }
+            (socket, _) => *socket = None,
         }
     }
 
+    pub fn unlisten(&mut self, listener: usize) {
+        self.listeners[listener].1 = false;
+        self.cancel(Purpose::Accept, listener);
+    }
+
     pub fn stop_accepting(&mut self) {
-        self.accepting = false;
-        (0..self.listeners.len()).for_each(|listener| self.cancel(Purpose::Accept, listener));
+        (0..self.listeners.len()).for_each(|listener| self.unlisten(listener));
+    }
+
+    /// The other end's address, as Tarantool writes it.
+    pub fn peer(&self, id: SocketId) -> Option<String> {
+        let peer = socket2::SockRef::from(&self.sockets[id].fd).peer_addr().ok()?;
+        Some(peer.as_socket().map_or_else(|| "unix/:(socket)".into(), |peer| peer.to_string()))
     }
 
     fn cancel(&self, purpose: Purpose, key: usize) {
@@ -236,7 +248,10 @@ impl Sockets {
 
     fn on_accept(&mut self, Completion { key, result, flags, .. }: Completion) -> Option<Event> {
         if result < 0 {
-            let resting = self.accepting && !cqueue::more(flags);
+            let resting = self.listeners[key].1 && !cqueue::more(flags);
+            if !(resting || cqueue::more(flags)) {
+                self.listeners[key].0 = None;
+            }
             return resting
                 .then(|| Event::AcceptFailed(key, io::Error::from_raw_os_error(-result)));
         }

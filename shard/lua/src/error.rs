@@ -1,5 +1,6 @@
 //! `box.error` objects. Each is a cdata, as programs expect, with its fields in a table beside it.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_int};
 
 use mlua::ffi;
@@ -31,6 +32,8 @@ pub(crate) const MODULE: Module = Module {
 
 const ERRORS: &CStr = c"roundhouse.errors";
 const LAST_ERRORS: &CStr = c"roundhouse.last_errors";
+
+thread_local!(static CHANGES: Cell<u64> = const { Cell::new(0) });
 
 /// Pushes an error object, with its causes.
 pub fn push(stack: Stack, error: &Error) {
@@ -109,6 +112,7 @@ fn read_details(stack: Stack, fields: c_int) -> Details {
 
 /// Makes the value at `at` this Lua thread's `box.error.last()`.
 pub fn set_last(stack: Stack, at: c_int) {
+    CHANGES.set(CHANGES.get() + 1);
     let at = stack.absolute(at);
     stack.push_registered(LAST_ERRORS);
     stack.push_thread();
@@ -117,8 +121,16 @@ pub fn set_last(stack: Stack, at: c_int) {
     stack.pop(1);
 }
 
+/// Goes up whenever any thread's last error is set.
+#[inline]
+pub fn last_changes() -> u64 {
+    CHANGES.get()
+}
+
 pub fn clear_last(stack: Stack) {
+    stack.push_registered(LAST_ERRORS);
+    stack.push_thread();
     stack.push_nil();
-    set_last(stack, -1);
+    stack.raw_set(-3);
     stack.pop(1);
 }

@@ -19,8 +19,12 @@ fn routes(shared: Arc<Shared>) -> Router {
     Router::new().route("/ready", get(ready)).with_state(shared)
 }
 
-/// Serves on a thread of its own until the process ends.
-pub fn start(listeners: Vec<(OwnedFd, Address)>, shared: &Arc<Shared>) -> io::Result<()> {
+/// Serves on a thread of its own, on any of `cpus`, until the process ends.
+pub fn start(
+    listeners: Vec<(OwnedFd, Address)>,
+    shared: &Arc<Shared>,
+    cpus: Vec<usize>,
+) -> io::Result<()> {
     if listeners.is_empty() {
         return Ok(());
     }
@@ -45,6 +49,9 @@ pub fn start(listeners: Vec<(OwnedFd, Address)>, shared: &Arc<Shared>) -> io::Re
     drop(entered);
     std::thread::Builder::new()
         .name("http".into())
-        .spawn(move || runtime.block_on(std::future::pending::<()>()))
+        .spawn(move || {
+            roundhouse_io::executor::allow_cpus(&cpus)?;
+            runtime.block_on(std::future::pending::<io::Result<()>>())
+        })
         .map(drop)
 }

@@ -1,6 +1,9 @@
 //! Listeners, sessions, HTTP routes, and the wiring between the other parts.
 
+mod first_core;
 mod http;
+mod listeners;
+pub mod log;
 mod network;
 mod password;
 mod procedures;

@@ -29,7 +29,9 @@ pub struct Listener {
 }
 
 pub enum Control {
-    Listen(Vec<Listener>),
+    /// Listeners are numbered from 0 in the order given.
+    Listen(Listener),
+    Unlisten(usize, oneshot::Sender<()>),
     Adopt(OwnedFd, u32, Option<ServerTls>),
     /// Answered once the core's sessions are closed.
     Drain(oneshot::Sender<()>),
@@ -55,6 +57,10 @@ impl Wire for Connections {
 
     fn set_paused(&mut self, session: usize, paused: bool) {
         self.sockets.set_paused(session, paused);
+    }
+
+    fn peer(&self, session: usize) -> Option<String> {
+        self.sockets.peer(session)
     }
 
     fn close(&mut self, session: usize) {
@@ -100,7 +106,12 @@ impl Network {
         }
     }
 
-    pub fn turn(&mut self, context: &mut Context<'_>) -> Result<(), Fault> {
+    /// A fault ends the process.
+    pub fn turn(&mut self, context: &mut Context<'_>) {
+        self.try_turn(context).unwrap_or_else(|fault| crate::serve::fail(&fault.with_advice()));
+    }
+
+    fn try_turn(&mut self, context: &mut Context<'_>) -> Result<(), Fault> {
         let (core, control) = (self.shard.core.clone(), self.control.clone());
         core.begin_turn(context)?;
         control.receive(context, |message| self.obey(message));
@@ -129,11 +140,13 @@ impl Network {
 
     fn obey(&mut self, message: Control) {
         match message {
-            Control::Listen(listeners) => {
-                for Listener { socket, user, tls } in listeners {
-                    self.wire.sockets.listen(socket);
-                    self.listeners.push((user, tls));
-                }
+            Control::Listen(Listener { socket, user, tls }) => {
+                self.wire.sockets.listen(socket);
+                self.listeners.push((user, tls));
+            }
+            Control::Unlisten(listener, done) => {
+                self.wire.sockets.unlisten(listener);
+                let _ = done.send(());
             }
             Control::Adopt(..) if self.wire.draining => {}
             Control::Adopt(socket, user, tls) => {

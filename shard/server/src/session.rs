@@ -8,7 +8,8 @@ use roundhouse_formats::iproto::reply::ReplyTo;
 use roundhouse_formats::iproto::request::NamedRequest;
 use roundhouse_formats::iproto::{Header, frame_prefix, key, kind, split_frame};
 use roundhouse_formats::{Code, Error, Result, refuse};
-use roundhouse_store::{Client, Core, Replies, Summons, changes_schema};
+use roundhouse_lua::runtime::has_session_triggers;
+use roundhouse_store::{Client, Core, Login, Replies, Summons, changes_schema};
 
 use crate::procedures::is_procedure;
 
@@ -46,18 +47,26 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(client: Arc<Client>, user: u32, salt: Salt) -> Self {
+    pub fn new(
+        core: &Core,
+        client: Arc<Client>,
+        user: u32,
+        salt: Salt,
+        peer: Option<String>,
+    ) -> Self {
+        let waits = has_session_triggers();
+        core.summon(Summons::Opened { client: client.clone(), user, peer, waits });
         Self {
             client,
             user,
             salt,
             input: Vec::new(),
             taken: 0,
-            outstanding_bytes: 0,
+            outstanding_bytes: waits.into(),
             procedure_bytes: 0,
             unstarted_bytes: 0,
-            known_to_first_core: false,
-            exclusive: false,
+            known_to_first_core: true,
+            exclusive: waits,
             blocked: false,
             ended: false,
         }
@@ -81,6 +90,8 @@ impl Session {
     /// Tells the first core, once, that the last request has been taken.
     pub fn announce_end(&mut self, core: &Core) {
         if self.ended && !self.blocked && std::mem::take(&mut self.known_to_first_core) {
+            // Until the first core has answered, it may still send events.
+            self.unstarted_bytes += 1;
             core.summon(Summons::Ended(self.client.clone()));
         }
     }
@@ -102,6 +113,10 @@ impl Session {
         self.procedure_bytes -= replies.procedure_bytes;
         self.unstarted_bytes -= replies.started_bytes;
         self.exclusive &= self.outstanding_bytes > 0;
+        self.user = replies.user.unwrap_or(self.user);
+        if replies.ends_session {
+            (self.input, self.taken, self.blocked, self.ended) = (Vec::new(), 0, false, true);
+        }
         if self.blocked {
             self.take_buffered(core);
         }
@@ -191,7 +206,6 @@ impl Session {
             Some(&input[..input.len() - rest.len()]).filter(|frames| !frames.is_empty())?;
         self.procedure_bytes += frames.len();
         self.unstarted_bytes += frames.len();
-        self.known_to_first_core = true;
         core.summon(Summons::Procedures {
             client: self.client.clone(),
             user: self.user,
@@ -223,9 +237,17 @@ impl Session {
                 change_schema(core, self.client.clone(), self.user, header, body.to_vec(), len);
                 return len;
             }
-            Ok((header, body)) => {
+            Ok((header, body)) if header.kind == kind::AUTH => {
                 let to = catalog.reply_to(&header);
-                if let Err(error) = self.answer(core, &header, body, to, &mut replies.tail) {
+                match self.log_in(core, header, body, len) {
+                    None => return len,
+                    Some(Ok(())) => to.empty(&mut replies.tail),
+                    Some(Err(error)) => to.error(&error, &mut replies.tail),
+                }
+            }
+            Ok((header, _)) => {
+                let to = catalog.reply_to(&header);
+                if let Err(error) = answer(core, &header, to, &mut replies.tail) {
                     to.error(&error, &mut replies.tail);
                 }
             }
@@ -238,31 +260,39 @@ impl Session {
         len
     }
 
-    fn answer(
+    /// Returns nothing if the first core will answer, after its triggers.
+    fn log_in(
         &mut self,
         core: &Core,
-        header: &Header,
+        header: Header,
         body: &[u8],
-        to: ReplyTo,
-        out: &mut Vec<u8>,
-    ) -> Result<()> {
-        let catalog = core.catalog();
-        match header.kind {
-            kind::ID => to.features(out),
-            kind::PING | kind::NOP => {
-                catalog.check_version(header, &core.shared)?;
-                to.empty(out);
-            }
-            kind::AUTH => {
-                self.user = catalog
-                    .schema
-                    .authenticate(&self.salt, &NamedRequest::decode(key::USER, body)?)?;
-                to.empty(out);
-            }
-            other => refuse!(UNKNOWN_REQUEST_TYPE, "Unknown request type {other}"),
+        len: usize,
+    ) -> Option<Result<()>> {
+        let request = match NamedRequest::decode(key::USER, body) {
+            Ok(request) => request,
+            Err(error) => return Some(Err(error)),
+        };
+        let outcome = core.catalog().schema.authenticate(&self.salt, &request);
+        self.user = *outcome.as_ref().unwrap_or(&self.user);
+        self.exclusive = has_session_triggers();
+        if self.exclusive || outcome.as_ref().is_ok() {
+            // Until the first core has taken note, which bounds the notes on their way to it.
+            self.procedure_bytes += len;
+            let (name, unanswered) = (request.name.into(), self.exclusive.then_some(header));
+            let login = Login { name, outcome: outcome.clone(), frame_bytes: len, unanswered };
+            core.summon(Summons::Login(self.client.clone(), Box::new(login)));
         }
-        Ok(())
+        (!self.exclusive).then(|| outcome.map(drop))
     }
+}
+
+fn answer(core: &Core, header: &Header, to: ReplyTo, out: &mut Vec<u8>) -> Result<()> {
+    if !matches!(header.kind, kind::PING | kind::NOP) {
+        refuse!(UNKNOWN_REQUEST_TYPE, "Unknown request type {}", header.kind);
+    }
+    core.catalog().check_version(header, &core.shared)?;
+    to.empty(out);
+    Ok(())
 }
 
 fn change_schema(

@@ -18,6 +18,10 @@ pub trait Wire {
     fn send(&mut self, session: usize, bytes: Vec<u8>);
     fn set_paused(&mut self, session: usize, paused: bool);
     fn close(&mut self, session: usize);
+
+    fn peer(&self, _session: usize) -> Option<String> {
+        None
+    }
 }
 
 /// A turn is [`Core::begin_turn`], the wire's events, [`deliver`](Self::deliver), then
@@ -32,14 +36,16 @@ pub struct Shard {
 }
 
 impl Shard {
+    /// A first core that is made here has no Lua.
     pub fn new(core: Rc<Core>) -> Self {
         if core.id() == 0 {
-            Procedures::start(&core, Fibers::new(core.io.clone()));
+            Procedures::start(&core, Fibers::new(core.io.clone()), None);
         }
+        Self::beside_procedures(core)
+    }
 
-        let instance = uuid::Builder::from_random_bytes(core.shared.folder.instance.to_le_bytes())
-            .into_uuid()
-            .to_string();
+    pub(crate) fn beside_procedures(core: Rc<Core>) -> Self {
+        let instance = instance_name(&core);
         Self {
             core,
             sessions: Vec::new(),
@@ -63,7 +69,7 @@ impl Shard {
         client.add_backlog(greeting.len());
         wire.send(id, greeting);
         self.sessions.resize_with(self.sessions.len().max(id + 1), || None);
-        self.sessions[id] = Some(Session::new(client, user, salt));
+        self.sessions[id] = Some(Session::new(&self.core, client, user, salt, wire.peer(id)));
         self.open_sessions += 1;
     }
 
@@ -132,4 +138,9 @@ impl Shard {
         self.buffered_bytes += session.buffered_bytes();
         wire.set_paused(id, session.is_full());
     }
+}
+
+pub(crate) fn instance_name(core: &Core) -> String {
+    let bytes = core.shared.folder.instance.to_le_bytes();
+    uuid::Builder::from_random_bytes(bytes).into_uuid().to_string()
 }

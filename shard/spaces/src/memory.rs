@@ -10,17 +10,21 @@ use crate::tuples::Tuples;
 /// Counts whole pages and nodes, so cores write to it rarely.
 #[derive(Debug)]
 pub struct Memory {
-    limit: usize,
+    limit: AtomicUsize,
     used: AtomicUsize,
 }
 
 impl Memory {
     pub fn new(limit: usize) -> Self {
-        Self { limit, used: AtomicUsize::new(0) }
+        Self { limit: limit.into(), used: AtomicUsize::new(0) }
     }
 
     pub fn limit(&self) -> usize {
-        self.limit
+        self.limit.load(Ordering::Relaxed)
+    }
+
+    pub fn set_limit(&self, limit: usize) {
+        self.limit.store(limit, Ordering::Relaxed);
     }
 
     #[inline]
@@ -30,11 +34,11 @@ impl Memory {
 
     #[inline]
     pub(crate) fn admit(&self, bytes: usize) -> Result<()> {
-        if self.used() + bytes > self.limit {
+        if self.used() + bytes > self.limit() {
             refuse!(
                 MEMORY_ISSUE,
                 "Failed to allocate {bytes} bytes: spaces have reached the memory limit of {} bytes",
-                self.limit
+                self.limit()
             );
         }
         Ok(())

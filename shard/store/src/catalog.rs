@@ -20,6 +20,7 @@ pub struct Catalog {
     pub schema: Schema,
     pub version: u32,
     cores: usize,
+    is_read_only: bool,
     /// A space's home is fixed until it is dropped or the server restarts, which keeps one
     /// connection's requests to it in order.
     pinned: HashMap<u32, usize>,
@@ -36,6 +37,7 @@ impl Catalog {
             schema: schema.clone(),
             version,
             cores,
+            is_read_only: false,
             pinned: HashMap::default(),
             sequences: HashMap::default(),
         };
@@ -77,7 +79,16 @@ impl Catalog {
     #[inline]
     pub(crate) fn check_write(&self, user: u32, def: &SpaceDef) -> Result<()> {
         self.schema.check_space(user, def, Right::WRITE)?;
+        self.check_writable(def)?;
         self.schema.check_auto_increment(user, def)
+    }
+
+    #[inline]
+    pub(crate) fn check_writable(&self, def: &SpaceDef) -> Result<()> {
+        if self.is_read_only && !def.temporary {
+            refuse!(READONLY, "Cannot write to '{}': the server is read-only", def.name);
+        }
+        Ok(())
     }
 
     #[inline]
@@ -103,6 +114,14 @@ impl Catalog {
 }
 
 impl Core {
+    /// On the first core. Returns once every core obeys.
+    pub async fn set_read_only(&self, is_read_only: bool) {
+        let _exclusive = self.schema_lock.lock().await;
+        if self.catalog().is_read_only != is_read_only {
+            self.publish(Catalog { is_read_only, ..Catalog::clone(&self.catalog()) }).await;
+        }
+    }
+
     /// Returns once every core has `catalog`.
     pub(crate) async fn publish(&self, catalog: Catalog) {
         let catalog = Arc::new(catalog);

@@ -311,21 +311,34 @@ impl Core {
         }
     }
 
+    /// On the first core.
+    pub fn set_snapshot_interval(&self, interval: Option<Duration>) {
+        self.snapshot_interval.set(interval);
+        self.wake();
+    }
+
     /// Takes a checkpoint whenever the log has grown enough or the interval has passed.
     pub(crate) async fn schedule_checkpoints(self: Rc<Self>) -> Result<(), Fault> {
         // A timer cannot be cancelled, so it runs on across checkpoints rather than piling up.
-        let interval = || {
-            self.shared
-                .settings
-                .snapshot_interval
-                .map_or(future::pending().boxed_local(), |time| self.io.sleep(time))
+        let timer_for = |interval: Option<Duration>| {
+            interval.map_or(future::pending().boxed_local(), |time| self.io.sleep(time))
         };
-        let mut timer = interval();
+        let mut interval = self.snapshot_interval.get();
+        let mut timer = timer_for(interval);
         loop {
-            let grown = self
-                .until(|_| (self.shared.log_allowance.load(Ordering::Relaxed) == 0).then_some(()));
-            if let future::Either::Left(_) = future::select(&mut timer, pin!(grown)).await {
-                timer = interval();
+            let has_changed = move |core: &Self| core.snapshot_interval.get() != interval;
+            let grown = self.until(|_| {
+                let is_due = self.shared.log_allowance.load(Ordering::Relaxed) == 0;
+                (is_due || has_changed(&self)).then_some(())
+            });
+            let expired =
+                matches!(future::select(&mut timer, pin!(grown)).await, future::Either::Left(_));
+            if expired || has_changed(&self) {
+                interval = self.snapshot_interval.get();
+                timer = timer_for(interval);
+                if !expired {
+                    continue;
+                }
             }
             match self.checkpoint().await {
                 Ok(()) => tracing::info!("took a snapshot"),

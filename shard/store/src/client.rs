@@ -73,6 +73,10 @@ pub struct Replies {
     pub procedure_bytes: usize,
     /// The size of the procedures that have run up to their end or their first yield.
     pub started_bytes: usize,
+    /// A procedure has made this the session's user.
+    pub user: Option<u32>,
+    /// A trigger has refused the connection.
+    pub ends_session: bool,
 }
 
 impl Replies {

@@ -63,6 +63,7 @@ pub struct Core {
     tasks: Tasks<Fault>,
     waker: OnceCell<Waker>,
     pub(crate) slice_max: Cell<Duration>,
+    pub(crate) snapshot_interval: Cell<Option<Duration>>,
     /// Both are used on the first core only. Take `checkpoint_lock` first.
     pub(crate) checkpoint_lock: AsyncMutex<()>,
     pub(crate) schema_lock: AsyncMutex<()>,
@@ -85,6 +86,7 @@ impl Core {
         };
         Rc::new(Self {
             io,
+            snapshot_interval: shared.settings.snapshot_interval.into(),
             shared,
             state: RefCell::new(state),
             mailbox,
@@ -105,6 +107,11 @@ impl Core {
 
     pub fn catalog(&self) -> Arc<Catalog> {
         self.state.borrow().catalog.clone()
+    }
+
+    #[inline]
+    pub fn schema_version(&self) -> u32 {
+        self.state.borrow().catalog.version
     }
 
     /// Starts a turn: takes in what the disk and the other cores have done. After an error here or

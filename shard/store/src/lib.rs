@@ -28,4 +28,4 @@ pub use settings::{Seat, Settings, Shared};
 
 pub use self::core::Core;
 pub use access::{Access, Database, Replacement, SequenceStep, Triggers};
-pub use summons::Summons;
+pub use summons::{Login, Summons};

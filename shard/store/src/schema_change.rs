@@ -145,6 +145,7 @@ impl Core {
         if request_kind == kind::SELECT {
             return self.select_rows(request);
         }
+        catalog.check_writable(def)?;
         let mut dry_run = DryRun(None);
         let tried = self
             .state

@@ -76,6 +76,10 @@ impl Shared {
         })
     }
 
+    pub fn memory(&self) -> &Memory {
+        &self.limits.memory
+    }
+
     /// A seat for each core. Call it once.
     pub fn seats(self: &Arc<Self>) -> Vec<Seat> {
         Address::for_cores(self.settings.cores)

@@ -2,18 +2,47 @@
 
 use std::sync::Arc;
 
+use roundhouse_formats::Result;
+use roundhouse_formats::iproto::Header;
+
 use crate::Core;
 use crate::client::{Client, Origin, Replies};
 use crate::core::{FIRST, Message};
 
 pub enum Summons {
     /// Calls, SQL and requests in streams. The session hears when each has started.
-    Procedures { client: Arc<Client>, user: u32, frames: Vec<u8> },
+    Procedures {
+        client: Arc<Client>,
+        user: u32,
+        frames: Vec<u8>,
+    },
     /// Plain requests to a space with triggers. The client's later ones wait for
     /// [`Core::diverted_have_started`].
-    Diverted { client: Arc<Client>, user: u32, frames: Vec<u8> },
-    /// The client will send no more.
+    Diverted {
+        client: Arc<Client>,
+        user: u32,
+        frames: Vec<u8>,
+    },
+    /// A new connection. One that `waits` for triggers counts them as a request of one byte.
+    Opened {
+        client: Arc<Client>,
+        user: u32,
+        peer: Option<String>,
+        waits: bool,
+    },
+    Login(Arc<Client>, Box<Login>),
+    /// The client will send no more. It counts this as one byte that has yet to start.
     Ended(Arc<Client>),
+}
+
+/// An AUTH request that its session has checked.
+pub struct Login {
+    pub name: Vec<u8>,
+    pub outcome: Result<u32>,
+    /// It counts as a procedure of this size until the first core has taken note.
+    pub frame_bytes: usize,
+    /// Set if the first core is to answer it, after its triggers.
+    pub unanswered: Option<Header>,
 }
 
 impl Core {

@@ -44,7 +44,7 @@ impl Procedures {
                 schema.check_universe(access.user(), Right::READ)?;
                 let own = [
                     ("version", env!("CARGO_PKG_VERSION").into()),
-                    ("connection_core", request.batch.client.core.into()),
+                    ("connection_core", request.batch.connection.client.core.into()),
                 ];
                 let all = own.into_iter().chain(database.run(async |core| core.status().await));
                 Value::Map(all.map(|(name, value)| (name.into(), value)).collect())

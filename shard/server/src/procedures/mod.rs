@@ -2,10 +2,11 @@
 //! have triggers. Each connection's requests start in the order sent.
 
 mod builtin;
+mod connections;
 mod request;
 mod streams;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::ops::Range;
@@ -15,16 +16,29 @@ use std::task::{Context, Poll};
 
 use foldhash::{HashMap, HashSet};
 use roundhouse_cores::Fibers;
+use roundhouse_formats::Error;
 use roundhouse_formats::iproto::{Header, kind, split_frame};
-use roundhouse_formats::{Code, Error};
+use roundhouse_formats::msgpack::Value;
+use roundhouse_lua::runtime::{Runtime, no_fiber};
 use roundhouse_sql::Statements;
-use roundhouse_store::{Client, Core, Database, Replies, Summons};
+use roundhouse_store::{Client, Core, Database, Login, Replies, Summons};
 
+use self::connections::Connection;
 use self::streams::Stream;
 
 const STARTS_PER_TURN: usize = 256;
 /// Replies gather up to this size before they count as the client's backlog.
 const GATHERED_BYTES_MAX: usize = 64 << 10;
+/// The requests that `box.stat` counts.
+const COUNTED: [(&str, &[u64]); 7] = [
+    ("CALL", &[kind::CALL, kind::CALL_16]),
+    ("EVAL", &[kind::EVAL]),
+    ("EXECUTE", &[kind::EXECUTE]),
+    ("PREPARE", &[kind::PREPARE]),
+    ("BEGIN", &[kind::BEGIN]),
+    ("COMMIT", &[kind::COMMIT]),
+    ("ROLLBACK", &[kind::ROLLBACK]),
+];
 
 /// Whether a request with this header needs a fiber.
 #[inline]
@@ -34,12 +48,12 @@ pub fn is_procedure(header: &Header) -> bool {
         kind::CALL | kind::CALL_16 | kind::EVAL | kind::EXECUTE | kind::PREPARE | kind::BEGIN
             ..=kind::ROLLBACK
     );
-    by_kind || header.stream != 0
+    by_kind || matches!(header.kind, kind::ID..=kind::UNWATCH) || header.stream != 0
 }
 
 /// Frames that one client sent together.
 struct Batch {
-    client: Arc<Client>,
+    connection: Rc<Connection>,
     user: u32,
     frames: Vec<u8>,
     diverted: bool,
@@ -47,6 +61,7 @@ struct Batch {
 
 pub struct Request {
     batch: Rc<Batch>,
+    user: u32,
     header: Header,
     body: Range<usize>,
     frame_bytes: usize,
@@ -61,11 +76,29 @@ impl Request {
 enum Waiting {
     /// With the length of the frames that have started.
     Batch(Rc<Batch>, usize),
-    Ended(Arc<Client>),
+    Opened(Rc<Connection>),
+    Login(Rc<Connection>, Box<Login>),
+    Ended(Rc<Connection>),
+}
+
+impl Waiting {
+    fn client(&self) -> &Client {
+        match self {
+            Self::Batch(batch, _) => &batch.connection.client,
+            Self::Opened(connection) | Self::Login(connection, _) | Self::Ended(connection) => {
+                &connection.client
+            }
+        }
+    }
 }
 
 pub struct Procedures {
-    database: Rc<Database>,
+    pub database: Rc<Database>,
+    lua: Option<&'static Runtime>,
+    /// By client.
+    connections: RefCell<HashMap<u64, Rc<Connection>>>,
+    /// By kind of request.
+    started: [Cell<u64>; kind::ROLLBACK as usize + 1],
     sql: Statements,
     waiting: RefCell<VecDeque<Waiting>>,
     /// By client, then by stream id.
@@ -76,36 +109,68 @@ pub struct Procedures {
 
 impl Procedures {
     /// Runs them as a task of `core`, which is the first.
-    pub fn start(core: &Rc<Core>, fibers: Rc<Fibers>) {
+    pub fn start(core: &Rc<Core>, fibers: Rc<Fibers>, lua: Option<&'static Runtime>) -> Rc<Self> {
         let procedures = Rc::new(Self {
             database: Database::new(core.clone(), fibers),
+            lua,
+            connections: RefCell::default(),
+            started: Default::default(),
             sql: Statements::default(),
             waiting: RefCell::default(),
             streams: RefCell::default(),
             gathered: RefCell::default(),
         });
+        let own = procedures.clone();
         core.spawn(poll_fn(move |context| {
-            procedures.turn(context);
+            own.turn(context);
             Poll::Pending
         }));
+        procedures
     }
 
-    fn core(&self) -> &Rc<Core> {
+    pub fn core(&self) -> &Rc<Core> {
         &self.database.core
+    }
+
+    /// How many requests of each kind have started, by name.
+    pub fn counts(procedures: Option<&Self>) -> Value {
+        let of = |&kind: &u64| procedures.map_or(0, |this| this.started[kind as usize].get());
+        let named =
+            |(name, kinds): (&str, &[u64])| (name.into(), kinds.iter().map(of).sum::<u64>().into());
+        Value::Map(COUNTED.map(named).into())
+    }
+
+    fn take_in(self: &Rc<Self>, summons: Summons) -> Option<Waiting> {
+        let mut connections = self.connections.borrow_mut();
+        let batch = |client: Arc<Client>, user, frames, diverted| {
+            // A write that was sent on to a trigger can arrive before or after all else.
+            let own = connections.get(&client.id()).filter(|own| Arc::ptr_eq(&own.client, &client));
+            let connection =
+                own.cloned().unwrap_or_else(|| self.open_connection(client, user, None));
+            Some(Waiting::Batch(Rc::new(Batch { connection, user, frames, diverted }), 0))
+        };
+        match summons {
+            Summons::Procedures { client, user, frames } => batch(client, user, frames, false),
+            Summons::Diverted { client, user, frames } => batch(client, user, frames, true),
+            Summons::Opened { client, user, peer, waits } => {
+                let connection = self.open_connection(client, user, peer);
+                connections.insert(connection.client.id(), connection.clone());
+                waits.then_some(Waiting::Opened(connection))
+            }
+            Summons::Login(client, login) => {
+                Some(Waiting::Login(connections[&client.id()].clone(), login))
+            }
+            Summons::Ended(client) => connections.remove(&client.id()).map(Waiting::Ended),
+        }
     }
 
     fn turn(self: &Rc<Self>, context: &mut Context<'_>) {
         self.database.poll();
+        self.lua.inspect(|lua| lua.events.note_schema_version(self.core().schema_version()));
         self.database.fibers.poll(context);
         while let Some(summons) = self.core().next_summons() {
-            let batch = |client, user, frames, diverted| {
-                Waiting::Batch(Rc::new(Batch { client, user, frames, diverted }), 0)
-            };
-            self.waiting.borrow_mut().push_back(match summons {
-                Summons::Procedures { client, user, frames } => batch(client, user, frames, false),
-                Summons::Diverted { client, user, frames } => batch(client, user, frames, true),
-                Summons::Ended(client) => Waiting::Ended(client),
-            });
+            let waiting = self.take_in(summons);
+            self.waiting.borrow_mut().extend(waiting);
         }
         if !self.waiting.borrow().is_empty() {
             self.start_waiting();
@@ -119,19 +184,19 @@ impl Procedures {
         while starts_left > 0 && !self.database.fibers.is_blocked() {
             match waiting.pop_front() {
                 None => break,
-                Some(Waiting::Ended(client)) if !behind.contains(&client.id()) => {
-                    self.end_session(&client)
-                }
-                Some(Waiting::Batch(batch, from)) if !behind.contains(&batch.client.id()) => {
+                Some(next) if behind.contains(&next.client().id()) => postponed.push_back(next),
+                Some(Waiting::Opened(connection)) => self.admit(connection),
+                Some(Waiting::Login(connection, login)) => self.note_login(connection, *login),
+                Some(Waiting::Ended(connection)) => self.end_connection(connection),
+                Some(Waiting::Batch(batch, from)) => {
                     let Some(reached) = self.start_batch(&batch, from, &mut starts_left) else {
                         continue;
                     };
-                    if batch.client.is_behind() {
-                        behind.insert(batch.client.id());
+                    if batch.connection.client.is_behind() {
+                        behind.insert(batch.connection.client.id());
                     }
                     postponed.push_back(Waiting::Batch(batch, reached));
                 }
-                Some(other) => postponed.push_back(other),
             }
         }
         if starts_left == 0 {
@@ -150,17 +215,22 @@ impl Procedures {
         starts_left: &mut usize,
     ) -> Option<usize> {
         while let Ok(Some((content, rest))) = split_frame(&batch.frames[from..]) {
-            if *starts_left == 0 || self.database.fibers.is_blocked() || batch.client.is_behind() {
+            if *starts_left == 0
+                || self.database.fibers.is_blocked()
+                || batch.connection.client.is_behind()
+            {
                 return Some(from);
             }
             let (header, body) = Header::decode(content).expect("the session has read it");
             let end = batch.frames.len() - rest.len();
             let request = Request {
                 batch: batch.clone(),
+                user: batch.connection.user().filter(|_| !batch.diverted).unwrap_or(batch.user),
                 header,
                 body: end - body.len()..end,
                 frame_bytes: end - from,
             };
+            self.started.get(header.kind as usize).inspect(|count| count.update(|count| count + 1));
             (from, *starts_left) = (end, *starts_left - 1);
             if header.stream == 0 { self.start_alone(request) } else { self.add_to_stream(request) }
         }
@@ -168,9 +238,11 @@ impl Procedures {
             return Some(from);
         }
         if batch.diverted {
-            self.core().diverted_have_started(&batch.client);
+            self.core().diverted_have_started(&batch.connection.client);
         } else {
-            self.gather(&batch.client, 0, |replies| replies.started_bytes += batch.frames.len());
+            self.gather(&batch.connection.client, 0, |replies| {
+                replies.started_bytes += batch.frames.len()
+            });
         }
         None
     }
@@ -178,18 +250,12 @@ impl Procedures {
     fn start_alone(self: &Rc<Self>, request: Request) {
         let (procedures, fallback) =
             (self.clone(), Request { batch: request.batch.clone(), body: 0..0, ..request });
-        let run = move || {
-            procedures.serve(&procedures.database.access(request.batch.user, false), &request)
-        };
+        let run =
+            move || procedures.serve(&procedures.database.access(request.user, false), &request);
         match self.database.fibers.create(run) {
             Ok(fiber) => self.database.fibers.start(fiber),
             Err(cause) => self.refuse(&fallback, &no_fiber(&cause)),
         }
-    }
-
-    fn end_session(&self, client: &Client) {
-        self.sql.end_session(client.id());
-        self.end_streams(client);
     }
 
     fn refuse(&self, request: &Request, error: &Error) {
@@ -199,7 +265,7 @@ impl Procedures {
 
     /// Answers a request once the log has committed `position`.
     fn reply(&self, request: &Request, position: u64, write: impl FnOnce(&mut Vec<u8>)) {
-        self.gather(&request.batch.client, position, |replies| {
+        self.gather(&request.batch.connection.client, position, |replies| {
             write(&mut replies.tail);
             *if request.batch.diverted {
                 &mut replies.request_bytes
@@ -238,8 +304,4 @@ impl Procedures {
             self.core().reply_after(position, &client, replies);
         }
     }
-}
-
-fn no_fiber(cause: &std::io::Error) -> Error {
-    Code::MEMORY_ISSUE.because(format!("Failed to make a fiber: {cause}"))
 }

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use roundhouse_formats::iproto::reply::pack_position;
+use roundhouse_formats::iproto::reply::{ReplyTo, pack_position};
 use roundhouse_formats::iproto::request::{NamedRequest, SpaceRequest, begin_timeout};
 use roundhouse_formats::iproto::sql::{Source, SqlRequest};
 use roundhouse_formats::iproto::{key, kind};
@@ -14,7 +14,9 @@ use super::{Procedures, Request};
 
 /// How the bytes that a request produced become its reply.
 enum Answer {
+    Silence,
     Empty,
+    Features,
     /// They are this many values, and then a page position if the flag is set.
     Values(u32, bool),
     /// They are the whole body.
@@ -25,15 +27,22 @@ impl Procedures {
     /// Runs a request in the current fiber, and answers it.
     pub(super) fn serve(&self, access: &Rc<Access>, request: &Request) {
         let mut bytes = Vec::with_capacity(256);
-        let mut answer = self.execute(access, request, &mut bytes);
-        if request.header.stream == 0 && access.in_transaction() {
-            access.rollback();
-            answer = answer.and_then(|_| {
-                refuse!(FUNCTION_TX_ACTIVE, "Transaction is active at return from function")
-            });
-        }
-        let to = self.core().catalog().reply_to(&request.header);
-        self.reply(request, access.seen(), |out| match answer {
+        let (header, connection) = (&request.header, &request.batch.connection);
+        let answer = self.in_session(connection, access, header.sync, || {
+            let answer = self.execute(access, request, &mut bytes);
+            if header.stream == 0 && access.in_transaction() {
+                access.rollback();
+                answer?;
+                refuse!(FUNCTION_TX_ACTIVE, "Transaction is active at return from function");
+            }
+            answer
+        });
+        let is_lua = matches!(header.kind, kind::CALL | kind::CALL_16 | kind::EVAL);
+        let seen = if is_lua { self.database.seen() } else { access.seen() };
+        let to = ReplyTo { sync: header.sync, schema_version: self.core().schema_version() };
+        self.reply(request, seen, |out| match answer {
+            Ok(Answer::Silence) => {}
+            Ok(Answer::Features) => to.features(out),
             Ok(Answer::Empty) => to.empty(out),
             Ok(Answer::Body) => to.with_body(0, &bytes, out),
             Ok(Answer::Values(count, with_position)) => {
@@ -45,8 +54,10 @@ impl Procedures {
     }
 
     fn execute(&self, access: &Rc<Access>, request: &Request, out: &mut Vec<u8>) -> Result<Answer> {
-        let (header, body, session) = (&request.header, request.body(), request.batch.client.id());
-        self.core().catalog().check_version(header, &self.core().shared)?;
+        let (header, body, session) =
+            (&request.header, request.body(), request.batch.connection.client.id());
+        let catalog = self.core().catalog();
+        catalog.check_version(header, &self.core().shared)?;
         match header.kind {
             kind::SELECT => {
                 let found = access.select(&SpaceRequest::decode(header.kind, body)?, out)?;
@@ -58,15 +69,22 @@ impl Procedures {
                 Ok(Answer::Values((!out.is_empty()).into(), false))
             }
             kind::CALL | kind::CALL_16 => {
-                self.call_builtin(
-                    access,
-                    request,
-                    &NamedRequest::decode(key::FUNCTION, body)?,
-                    out,
-                )?;
-                Ok(Answer::Values(1, false))
+                let call = NamedRequest::decode(key::FUNCTION, body)?;
+                let count = match self.lua.filter(|_| !call.name.starts_with(b"roundhouse.")) {
+                    Some(lua) if header.kind == kind::CALL => lua.call(&catalog.schema, &call, out),
+                    Some(lua) => lua.call_16(&catalog.schema, &call, out),
+                    None => self.call_builtin(access, request, &call, out).map(|()| 1),
+                };
+                Ok(Answer::Values(count?, false))
             }
-            kind::EVAL => refuse!(UNSUPPORTED, "Roundhouse does not support Lua"),
+            kind::EVAL => {
+                let eval = NamedRequest::decode(key::EXPRESSION, body)?;
+                Ok(Answer::Values(self.lua()?.eval(&catalog.schema, &eval, out)?, false))
+            }
+            kind::ID if header.stream == 0 => self.identify(request).map(|()| Answer::Features),
+            kind::WATCH | kind::UNWATCH if header.stream == 0 => {
+                self.watch(request).map(|()| Answer::Silence)
+            }
             kind::EXECUTE => {
                 let SqlRequest { statement, binds } = SqlRequest::decode(body)?;
                 self.sql.execute(&**access, session, statement, binds, out).map(|()| Answer::Body)

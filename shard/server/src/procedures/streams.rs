@@ -27,7 +27,7 @@ pub(super) struct Stream {
 impl Procedures {
     pub(super) fn add_to_stream(self: &Rc<Self>, request: Request) {
         let (session, id, fibers) =
-            (request.batch.client.id(), request.header.stream, &self.database.fibers);
+            (request.batch.connection.client.id(), request.header.stream, &self.database.fibers);
         let mut all = self.streams.borrow_mut();
         let of_session = all.entry(session).or_default();
         if let Some(stream) = of_session.get(&id).cloned() {
@@ -62,10 +62,10 @@ impl Procedures {
         loop {
             let next = stream.requests.borrow_mut().pop_front();
             if let Some(request) = next {
-                while request.batch.client.is_behind() {
+                while request.batch.connection.client.is_behind() {
                     fibers.suspend(Some(std::time::Duration::from_millis(1)));
                 }
-                access.set_user(request.batch.user);
+                access.set_user(request.user);
                 self.serve(&access, &request);
             } else if access.in_transaction() && !stream.ended.get() {
                 stream.idle.set(true);

@@ -17,6 +17,10 @@ pub struct Function {
     pub name: String,
     /// It runs with its owner's rights.
     pub setuid: bool,
+    /// A Lua expression for the function. Without one, the name is looked up among the globals.
+    pub body: String,
+    /// The body sees only a few harmless globals.
+    pub is_sandboxed: bool,
 }
 
 impl Schema {
@@ -88,8 +92,9 @@ fn decode_function(row: &Row) -> Result<Function> {
         language @ ("C" | "SQL_EXPR") => return unsupported(format!("functions in {language}")),
         language => refuse!(FUNCTION_LANGUAGE, "'{language}' is not a language for functions"),
     }
-    if !row.str(5)?.is_empty() || row.bool(12)? {
-        return unsupported("stored function bodies or sandboxes");
+    let (body, is_sandboxed) = (row.str(5)?.to_owned(), row.bool(12)?);
+    if is_sandboxed && body.is_empty() {
+        refuse!(CREATE_FUNCTION, "Function '{name}' needs a body to be sandboxed");
     }
     for option in settings(row.map(15)?, Code::WRONG_SPACE_OPTIONS)? {
         match option.key {
@@ -97,5 +102,5 @@ fn decode_function(row: &Row) -> Result<Function> {
             _ => return Err(option.unknown()),
         }
     }
-    Ok(Function { id, owner: row.u32(1)?, name, setuid: row.u32(3)? != 0 })
+    Ok(Function { id, owner: row.u32(1)?, name, setuid: row.u32(3)? != 0, body, is_sandboxed })
 }

@@ -90,9 +90,9 @@ pub fn user(user: &User) -> Vec<u8> {
 #[rustfmt::skip]
 pub fn function(function: &Function) -> Vec<u8> {
     encode(&tuple![
-        function.id, function.owner, &*function.name, u8::from(function.setuid), "LUA", "",
-        "function", tuple![], "any", "none", "none", false, false, true, tuple!["LUA"], map([]),
-        "", "", "",
+        function.id, function.owner, &*function.name, u8::from(function.setuid), "LUA",
+        &*function.body, "function", tuple![], "any", "none", "none", false, function.is_sandboxed,
+        true, tuple!["LUA"], map([]), "", "", "",
     ])
 }
 

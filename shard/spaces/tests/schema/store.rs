@@ -113,7 +113,14 @@ impl Random {
                 (SPACE_SEQUENCE, tuple![id, sequence, sequence == 1, self.0.u8(..2), ""])
             }
             11 => {
-                let function = Function { id: 100 + n, owner, name, setuid: false };
+                let function = Function {
+                    id: 100 + n,
+                    owner,
+                    name,
+                    setuid: false,
+                    body: String::new(),
+                    is_sandboxed: false,
+                };
                 (FUNC, decode(&rows::function(&function)).unwrap())
             }
             12 => {

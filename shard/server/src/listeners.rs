@@ -1,0 +1,107 @@
+//! The IPROTO sockets that all cores accept on. A program may change them at any time.
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use anyhow::Context;
+use roundhouse_cores::Mailbox;
+use roundhouse_formats::config::Address;
+use roundhouse_io::listener;
+use roundhouse_io::tls::ServerTls;
+use roundhouse_spaces::schema::ids;
+
+use crate::network::{Control, Listener};
+
+pub struct Bound {
+    /// As it was asked for. One that programs cannot change has none.
+    wanted: Option<Address>,
+    actual: Address,
+    socket: OwnedFd,
+    user: u32,
+    tls: Option<ServerTls>,
+    /// The number that the cores know it by, once they accept on it.
+    pub number: Option<usize>,
+}
+
+impl Bound {
+    fn new((socket, actual): (OwnedFd, Address)) -> Self {
+        Self { wanted: None, actual, socket, user: ids::GUEST, tls: None, number: None }
+    }
+
+    /// Frees the address, even while a core still holds a copy of the socket.
+    pub fn close(self) {
+        listener::unbind(&self.socket, &self.actual);
+    }
+}
+
+#[derive(Default)]
+pub struct Listeners {
+    bound: Vec<Bound>,
+    numbered: usize,
+}
+
+pub fn bind(address: &Address) -> anyhow::Result<(OwnedFd, Address)> {
+    listener::bind(address).with_context(|| format!("cannot listen on {address}"))
+}
+
+impl Listeners {
+    /// Binds those that are not bound yet.
+    pub fn add(&mut self, addresses: &[Address]) -> anyhow::Result<()> {
+        let mut kept = Vec::from_iter(self.bound.iter().filter_map(|bound| bound.wanted.clone()));
+        for address in addresses {
+            // Port 0 may be asked for more than once.
+            if let Some(at) = kept.iter().position(|wanted| wanted == address) {
+                kept.remove(at);
+                continue;
+            }
+            self.bound.push(Bound { wanted: Some(address.clone()), ..Bound::new(bind(address)?) });
+        }
+        Ok(())
+    }
+
+    pub fn add_secure(&mut self, address: &Address, tls: &ServerTls) -> anyhow::Result<()> {
+        self.bound.push(Bound { tls: Some(tls.clone()), ..Bound::new(bind(address)?) });
+        Ok(())
+    }
+
+    pub fn add_owners(&mut self, path: &Path) -> anyhow::Result<()> {
+        let socket = listener::bind_private(path)
+            .with_context(|| format!("cannot listen on {}", path.display()))?;
+        let bound = Bound::new((socket, Address::Unix(path.into())));
+        self.bound.push(Bound { user: ids::ADMIN, ..bound });
+        Ok(())
+    }
+
+    /// Takes out those that are not among `addresses`.
+    pub fn take_others(&mut self, addresses: &[Address]) -> Vec<Bound> {
+        let is_other = |bound: &mut Bound| {
+            bound.wanted.as_ref().is_some_and(|wanted| !addresses.contains(wanted))
+        };
+        self.bound.extract_if(.., is_other).collect()
+    }
+
+    /// Has every core accept on the sockets that are new.
+    pub fn hand_out(&mut self, control: &Mailbox<Control>) -> std::io::Result<()> {
+        for bound in self.bound.iter_mut().filter(|bound| bound.number.is_none()) {
+            let copies = (0..control.cores()).map(|_| bound.socket.try_clone());
+            for (core, socket) in copies.collect::<Result<Vec<_>, _>>()?.into_iter().enumerate() {
+                control.send(
+                    core,
+                    Control::Listen(Listener { socket, user: bound.user, tls: bound.tls.clone() }),
+                );
+            }
+            bound.number = Some(self.numbered);
+            self.numbered += 1;
+        }
+        Ok(())
+    }
+
+    /// Those that anyone may connect to, with TLS or without.
+    pub fn addresses(&self, is_secure: bool) -> Vec<Address> {
+        let public = self
+            .bound
+            .iter()
+            .filter(|bound| bound.user == ids::GUEST && bound.tls.is_some() == is_secure);
+        public.map(|bound| bound.actual.clone()).collect()
+    }
+}

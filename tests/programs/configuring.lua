@@ -1,0 +1,43 @@
+local fiber = require('fiber')
+
+require('support')(function(is, raises)
+    local function code(...) return (select(2, pcall(...))).code end
+    is(type(box.cfg), 'function')
+    raises(function() return box.space.any end)
+    is(code(box.cfg, {no_such_option = 1}), box.error.CFG)
+    box.cfg({feedback_enabled = false, log = 'log', pid_file = 'pid', wal_mode = 'write'})
+    is({type(box.cfg), box.cfg.wal_mode, box.info.status, box.info.ro}, {'table', 'write', 'running', false})
+    is({box.info.listen == nil, io.open('pid'):read('*n')}, {true, box.info.pid})
+    is(code(box.cfg, {wal_mode = 'none'}), box.error.RELOAD_CFG)
+    is(code(box.cfg, {read_only = 1}), box.error.CFG)
+
+    local space = box.schema.space.create('kept')
+    local scratch = box.schema.space.create('scratch', {temporary = true})
+    space:create_index('primary')
+    scratch:create_index('primary')
+    box.cfg({read_only = true})
+    is({code(space.insert, space, {1}), scratch:insert({1})[1]}, {box.error.READONLY, 1})
+    is(code(box.schema.space.create, 'more'), box.error.READONLY)
+    raises(box.ctl.wait_rw, 0.001)
+    fiber.new(function() box.cfg({read_only = false}) end)
+    box.ctl.wait_rw()
+
+    fiber.create(function() box.begin() space:insert({1}) end)
+    fiber.create(error, 'an uncaught error')
+    is(space:count(), 0)
+    is(io.open('log'):read('*a'):match('an uncaught error') ~= nil, true)
+
+    box.cfg({memtx_memory = box.cfg.memtx_memory + 2 ^ 28})
+    is({box.slab.info().quota_size >= 2 ^ 29, box.snapshot()}, {true, 'ok'})
+    box.cfg({listen = 'unix/:./one.sock'})
+    box.cfg({listen = '127.0.0.1:0'})
+    is(require('fio').path.exists('one.sock'), false)
+    is(box.info.listen:match('^127.0.0.1:[1-9]') ~= nil, true)
+
+    local session = box.session
+    is({session.user(), session.type(), session.exists(session.id())}, {'admin', 'background', true})
+    is({session.su('guest', function(...) return session.euid(), session.uid(), ... end, 7)}, {0, 1, 7})
+    is({code(session.su, 'guest', space.insert, space, {2}), session.euid()}, {box.error.ACCESS_DENIED, 1})
+    is(code(session.su, 'nobody'), box.error.NO_SUCH_USER)
+end)
+os.exit(0)
