@@ -7,25 +7,37 @@ use std::rc::Rc;
 use anyhow::{Context, Result, ensure};
 use roundhouse_io::{Fault, Io, executor, folder};
 use roundhouse_perf::report::Unit;
-use roundhouse_store::offline::{self, Verdict};
+use roundhouse_store::offline::{self, Salvage, SpaceReport, Verdict};
 
 use crate::serve::DEFAULT_DATA;
+
+const SALVAGE_REPORT: &str = "salvage.json";
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The data folder of a stopped server, or a backup; it is only read
     #[arg(long, value_name = "DIR", env = "ROUNDHOUSE_DATA", default_value = DEFAULT_DATA)]
     data: PathBuf,
+    /// Write all that can be saved into this new or empty folder, and say what is lost
+    #[arg(long, value_name = "NEWDIR")]
+    salvage: Option<PathBuf>,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(args: Args) -> Result<()> {
+    if let Some(to) = &args.salvage {
+        return salvage(&args, to);
+    }
     let verdict = read_folder(&args.data, async |io| offline::check(io, &args.data).await)?;
     let report = if args.json { serde_json::to_string(&verdict)? } else { describe(&verdict) };
     let printed = writeln!(stdout(), "{report}");
-    ensure!(verdict.damage.is_empty(), "{} is damaged", args.data.display());
+    ensure!(
+        verdict.damage.is_empty(),
+        "{} is damaged; `roundhouse check --salvage NEWDIR` copies what can be saved",
+        args.data.display()
+    );
     Ok(printed?)
 }
 
@@ -42,6 +54,45 @@ fn describe(verdict: &Verdict) -> String {
         (false, false) => "a server would not start".into(),
     };
     damage.iter().map(|finding| format!("{finding}\n")).collect::<String>() + &conclusion
+}
+
+fn salvage(args: &Args, to: &Path) -> Result<()> {
+    let _target = claim_empty(to, &args.data)?;
+    let salvage = read_folder(&args.data, async |io| offline::salvage(io, &args.data, to).await)?;
+    let (json, path) = (serde_json::to_string(&salvage)?, to.join(SALVAGE_REPORT));
+    std::fs::write(&path, &json).with_context(|| format!("cannot write {}", path.display()))?;
+    let report = if args.json { json } else { describe_salvage(&salvage, &path) };
+    Ok(writeln!(stdout(), "{report}")?)
+}
+
+fn describe_salvage(salvage: &Salvage, details: &Path) -> String {
+    let mut lines = salvage.notes.clone();
+    lines.extend(salvage.spaces.iter().map(describe_space));
+    if salvage.ends_unknown {
+        lines.push("any space may also lack changes after its last one above".into());
+    }
+    lines.push(if salvage.complete {
+        "nothing is lost".into()
+    } else {
+        format!("data is or may be lost; {} has the details", details.display())
+    });
+    lines.join("\n")
+}
+
+fn describe_space(space: &SpaceReport) -> String {
+    let SpaceReport { identity, name, tuples, last_change, unreadable_tuples, .. } = space;
+    let name = name.clone().unwrap_or_else(|| format!("the undefined space {identity}"));
+    let mut parts = vec![format!("{name}: saved {tuples} tuples, up to change {last_change}")];
+    parts.extend(
+        space.lost_changes.iter().map(|[first, last]| format!("lost changes {first} to {last}")),
+    );
+    if *unreadable_tuples > 0 {
+        parts.push(format!("{unreadable_tuples} tuples of its snapshot cannot be read"));
+    }
+    if !space.set_aside.is_empty() {
+        parts.push(format!("set aside {} tuples that do not fit", space.set_aside.len()));
+    }
+    parts.join("; ")
 }
 
 /// Runs `work` while no server can open `root`.

@@ -6,6 +6,7 @@ mod check;
 mod connect;
 mod import;
 mod program;
+mod inspect;
 mod restore;
 mod run;
 mod serve;
@@ -43,6 +44,8 @@ enum Command {
     Check(check::Args),
     /// Copy a running Tarantool into a running server, and follow its changes
     Import(import::Args),
+    /// Print the records of a data folder, or of one of its files, as JSON lines
+    Inspect(inspect::Args),
 }
 
 fn main() -> ExitCode {
@@ -69,6 +72,7 @@ fn main() -> ExitCode {
         Command::Restore(args) => restore::run(args),
         Command::Check(args) => check::run(args),
         Command::Import(args) => import::run(args),
+        Command::Inspect(args) => inspect::run(args),
     };
     match result {
         Err(error) if !is_closed_pipe(&error) => {

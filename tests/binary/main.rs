@@ -12,3 +12,4 @@ mod limits;
 mod procedures;
 mod programs;
 mod tls;
+mod tools;

@@ -7,8 +7,8 @@ use super::{
     seal_frame,
 };
 
-const LABEL_MAGIC: &[u8; 4] = b"RHsg";
-const BATCH_MAGIC: &[u8; 4] = b"RHbt";
+pub(super) const LABEL_MAGIC: &[u8; 4] = b"RHsg";
+pub(super) const BATCH_MAGIC: &[u8; 4] = b"RHbt";
 
 /// The bytes of a batch that come before its payload.
 pub const BATCH_HEAD_BYTES: usize = FRAME_HEAD_BYTES + size_of::<ArchivedBatchHeader>();

@@ -5,7 +5,7 @@ use rkyv::{Archive, Deserialize, Serialize};
 use super::batch::LogId;
 use super::{Damage, StoreId, append_frame, append_record, decode_record, open_frame};
 
-const MAGIC: &[u8; 4] = b"RHmf";
+pub(super) const MAGIC: &[u8; 4] = b"RHmf";
 
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, Default, PartialEq, Eq)]
 pub struct Manifest {

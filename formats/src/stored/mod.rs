@@ -34,6 +34,42 @@ pub enum Damage {
     Newer(u32),
 }
 
+/// A frame of any kind, for readers that cannot know what comes next.
+pub enum Frame<'a> {
+    Manifest(manifest::Manifest),
+    Label(batch::SegmentLabel),
+    Batch(batch::BatchHeader, &'a [u8]),
+    Snapshot(snapshot::SnapshotHeader),
+    Chunk(snapshot::ChunkHeader, &'a [u8]),
+}
+
+impl<'a> Frame<'a> {
+    /// Every magic starts with this.
+    pub const FIRST_BYTE: u8 = b'R';
+
+    pub fn may_start(input: &[u8]) -> bool {
+        use {batch::*, manifest::*, snapshot::*};
+        [MAGIC, LABEL_MAGIC, BATCH_MAGIC, HEADER_MAGIC, CHUNK_MAGIC]
+            .iter()
+            .any(|magic| input.starts_with(*magic))
+    }
+
+    /// A chunk's tuples are put in `unpacked`.
+    pub fn decode(input: &'a [u8], unpacked: &'a mut Vec<u8>) -> Result<Self, Damage> {
+        use {batch::*, manifest::*, snapshot::*};
+        Ok(match input.first_chunk::<4>().ok_or(Damage::CutShort)? {
+            MAGIC => Self::Manifest(Manifest::decode(input)?),
+            LABEL_MAGIC => Self::Label(decode_record(open_frame(LABEL_MAGIC, input)?)?),
+            BATCH_MAGIC => {
+                BatchHeader::open(input).map(|(header, payload)| Self::Batch(header, payload))?
+            }
+            HEADER_MAGIC => Self::Snapshot(SnapshotHeader::decode(input)?),
+            CHUNK_MAGIC => Self::Chunk(ChunkHeader::decode(input, unpacked)?, unpacked),
+            _ => return Err(Damage::Foreign),
+        })
+    }
+}
+
 /// The magic, the format version, the length of the body, and the checksum of those and the body.
 pub const FRAME_HEAD_BYTES: usize = 16;
 

@@ -6,8 +6,8 @@ use super::change::{Outline, SequenceState};
 use super::{Damage, StoreId, append_frame, append_record, decode_record, open_frame};
 use crate::msgpack::Reader;
 
-const HEADER_MAGIC: &[u8; 4] = b"RHsn";
-const CHUNK_MAGIC: &[u8; 4] = b"RHtp";
+pub(super) const HEADER_MAGIC: &[u8; 4] = b"RHsn";
+pub(super) const CHUNK_MAGIC: &[u8; 4] = b"RHtp";
 const CHUNK_HEADER_BYTES: usize = size_of::<ArchivedChunkHeader>();
 /// LZ4 cannot expand its input more than this many times.
 const EXPANSION_MAX: usize = 255;

@@ -98,11 +98,21 @@ impl Schema {
 
     /// Takes every stored row, the built-in ones included, in any order.
     pub fn from_rows<'a>(rows: impl Iterator<Item = (u32, &'a [u8])>) -> Result<Self> {
+        Self::from_rows_or(rows, |_, _, error| Err(error))
+    }
+
+    /// As [`from_rows`](Self::from_rows), but `refused` may let it go on past a row that is not valid.
+    pub fn from_rows_or<'a>(
+        rows: impl Iterator<Item = (u32, &'a [u8])>,
+        mut refused: impl FnMut(u32, &[u8], roundhouse_formats::Error) -> Result<()>,
+    ) -> Result<Self> {
         let rows: Vec<_> = rows.collect();
         let mut schema = Self::default();
         for (system_space, load) in LOAD_ORDER {
             for (_, row) in rows.iter().filter(|(space, _)| *space == system_space) {
-                load(&mut schema, &Row::decode(row)?)?;
+                Row::decode(row)
+                    .and_then(|row| load(&mut schema, &row))
+                    .or_else(|error| refused(system_space, row, error))?;
             }
         }
         for user in schema.users.clone().iter() {

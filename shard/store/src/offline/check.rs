@@ -11,6 +11,7 @@ use roundhouse_io::log::LogReader;
 use roundhouse_io::{Fault, Io};
 use serde::Serialize;
 
+use super::logs::Logs;
 use super::{no_limits, no_store};
 use crate::recovery::contents::Contents;
 use crate::recovery::replay::{Replay, for_each_run};
@@ -34,7 +35,7 @@ impl fmt::Display for Finding {
 
 #[derive(Debug, Default, Serialize)]
 pub struct Verdict {
-    /// The first damage in each file. A log is read only as far as its first damage.
+    /// The first damage in each file, and each later stretch of a log that cannot be read.
     pub damage: Vec<Finding>,
     /// Whether a server would start. Damage to the older snapshots or their log does not stop it.
     pub starts: bool,
@@ -97,7 +98,13 @@ pub async fn check(io: &Io, root: &Path) -> Result<Verdict, Fault> {
         let unread = LogEntry { end, ..log.clone() };
         note(&mut verdict.damage, read_log(io, &folder, &unread).await)?;
     }
+    if !verdict.damage.is_empty() {
+        let holes = Logs::survey(io, root, &manifest).await?.holes.into_iter();
+        let listed = holes.filter(|hole| manifest.logs.iter().any(|log| log.id == hole.log));
+        verdict.damage.extend(listed.map(|hole| hole.finding));
+    }
     verdict.damage.sort();
+    verdict.damage.dedup_by(|a, b| (&a.file, a.offset) == (&b.file, b.offset));
     Ok(verdict)
 }
 

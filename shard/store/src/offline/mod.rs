@@ -1,14 +1,22 @@
 //! Working on a data folder that no server has open. The folder that is read is never changed.
 
 mod check;
+mod inspect;
+mod json;
+mod logs;
+mod salvage;
+mod scan;
 
 use std::path::Path;
 use std::sync::Arc;
 
 pub use check::{Finding, Verdict, check};
+pub use inspect::{inspect_file, inspect_folder};
+pub use json::Passwords;
 use roundhouse_io::folder::Folder;
 use roundhouse_io::{Fault, Io};
 use roundhouse_spaces::{Limits, Memory};
+pub use salvage::{Salvage, SpaceReport, salvage};
 
 use crate::copy_store;
 
