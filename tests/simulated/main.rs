@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod fuzz;
 mod process;
 mod rig;
 

@@ -38,7 +38,7 @@ impl Wire for Pipes {
     fn set_paused(&mut self, _: usize, _: bool) {}
 
     fn close(&mut self, session: usize) {
-        panic!("the server closed session {session}");
+        self.0.remove(&session);
     }
 }
 
@@ -169,15 +169,29 @@ impl Connection<'_> {
         let start = self.machine.now();
         while self.buffer.get(self.taken..).is_none_or(|rest| split_frame(rest).unwrap().is_none())
         {
-            let bytes = self.output.next().await.unwrap();
-            let (session, len) = (self.session, bytes.len());
-            post(self.core, move |shard, pipes| shard.sent(session, len, pipes));
-            self.buffer.extend(bytes);
+            assert!(self.read().await, "the server closed session {}", self.session);
         }
         assert!(self.machine.now() - start < SILENCE_MAX, "a reply waited for a timer");
         let (frame, rest) = split_frame(&self.buffer[self.taken..]).unwrap().unwrap();
         self.taken = self.buffer.len() - rest.len();
         Reply::decode(frame).unwrap()
+    }
+
+    /// Ends the input, and returns all that the server sends until it closes the connection.
+    pub async fn finish(mut self) -> Vec<u8> {
+        let session = self.session;
+        post(self.core, move |shard, pipes| shard.end(session, pipes));
+        while self.read().await {}
+        self.buffer.split_off(self.taken)
+    }
+
+    /// Returns false once the server has closed the connection.
+    async fn read(&mut self) -> bool {
+        let Some(bytes) = self.output.next().await else { return false };
+        let (session, len) = (self.session, bytes.len());
+        post(self.core, move |shard, pipes| shard.sent(session, len, pipes));
+        self.buffer.extend(bytes);
+        true
     }
 
     pub async fn exchange(&mut self, frame: &[u8]) -> Reply<'_> {

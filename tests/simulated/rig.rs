@@ -17,7 +17,7 @@ use crate::support::schema::{Request, call};
 use crate::support::wire::{survey, tuples};
 use crate::support::workload::{CLIENTS, Workload};
 
-const DATA: &str = "/srv/data";
+pub const DATA: &str = "/srv/data";
 
 #[derive(Clone, Copy, Debug)]
 pub enum Chore {
@@ -52,7 +52,7 @@ impl Default for Script {
 }
 
 impl Script {
-    fn settings(&self, data: &str) -> Settings {
+    pub fn settings(&self, data: &str) -> Settings {
         Settings {
             data: data.into(),
             cores: self.cores,

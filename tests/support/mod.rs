@@ -13,7 +13,7 @@ pub mod workload;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-fn setting(name: &str) -> Option<u64> {
+pub fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().expect(name))
 }
 

@@ -121,7 +121,12 @@ impl<'a> Reply<'a> {
         let mut reader = Reader::new(body);
         for _ in 0..if body.is_empty() { 0 } else { reader.map()? } {
             match reader.uint()? {
-                key::DATA => reply.data = reader.value()?,
+                key::DATA => {
+                    // The deepest tuple stands one level deeper here than in a request.
+                    let start = reader.rest();
+                    reader = reader.skip_nested(1, crate::msgpack::DEPTH_MAX + 2)?;
+                    reply.data = &start[..start.len() - reader.rest().len()];
+                }
                 key::POSITION => reply.position = reader.str()?,
                 key::ERROR_TEXT => reply.error_text = reader.str()?,
                 key::ERROR_STACK => reply.error_stack = reader.value()?,

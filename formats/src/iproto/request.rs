@@ -73,6 +73,8 @@ impl<'a> SpaceRequest<'a> {
         for _ in 0..reader.map()? {
             let field = reader.uint()?;
             match field {
+                // A request is routed by the first, so a second would reach a space past its checks.
+                key::SPACE if present & 1 << key::SPACE != 0 => return Err(Malformed::WrongType),
                 key::SPACE => self.space = saturated(&mut reader)?,
                 key::INDEX => self.index = saturated(&mut reader)?,
                 key::LIMIT => self.limit = saturated(&mut reader)?,

@@ -3,9 +3,11 @@
 use rkyv::{Archive, Deserialize, Serialize};
 
 use super::batch::LogId;
-use super::{Damage, StoreId, append_frame, append_record, decode_record, open_frame};
+use super::{BLOCK_BYTES, Damage, StoreId, append_frame, append_record, decode_record, open_frame};
 
 pub(super) const MAGIC: &[u8; 4] = b"RHmf";
+/// No size or counter gets this far.
+const COUNT_MAX: u64 = 1 << 56;
 
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, Default, PartialEq, Eq)]
 pub struct Manifest {
@@ -69,7 +71,32 @@ impl Manifest {
     }
 
     pub fn decode(file: &[u8]) -> Result<Self, Damage> {
-        decode_record(open_frame(MAGIC, file)?)
+        let manifest: Self = decode_record(open_frame(MAGIC, file)?)?;
+        if manifest.is_plausible() { Ok(manifest) } else { Err(Damage::Undecodable) }
+    }
+
+    /// Whether readers can count on from its numbers, and read at its offsets.
+    fn is_plausible(&self) -> bool {
+        let small = |number: u64| number < COUNT_MAX;
+        let aligned = |bytes: u64| small(bytes) && bytes.is_multiple_of(BLOCK_BYTES as u64);
+        let listed = |id, bytes| id < self.next_file && aligned(bytes);
+        let log = |log: &LogEntry| {
+            let mut marks = [log.kept_from, log.replay_from].into_iter().chain(log.end);
+            log.id.epoch <= self.epoch
+                && marks
+                    .all(|mark| mark.position > 0 && small(mark.position) && aligned(mark.offset))
+                && log.segments.iter().all(|file| {
+                    listed(file.id, file.bytes)
+                        && file.block_bytes > 0
+                        && aligned(file.block_bytes.into())
+                })
+        };
+        let snapshot =
+            |file: &SnapshotEntry| listed(file.id, file.bytes) && small(file.tuple_bytes);
+        small(self.epoch)
+            && small(self.next_file)
+            && self.logs.iter().all(log)
+            && self.snapshots.iter().all(snapshot)
     }
 
     /// The newest snapshot of each space.
