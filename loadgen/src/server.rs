@@ -136,6 +136,19 @@ impl Server {
         Ok(sockets)
     }
 
+    /// Returns the array of the code's results.
+    pub fn eval(&self, lua: &str, arguments: &Value) -> Result<Value> {
+        let results = self.endpoint.connect()?.eval(lua, arguments);
+        Ok(results.with_context(|| format!("Lua failed on {}", self.name))?.into())
+    }
+
+    /// How many of Roundhouse's shards hold a user's space at this moment.
+    pub fn shards_with_spaces(&self) -> Result<usize> {
+        let status = status(&mut self.endpoint.connect()?)?;
+        let spaces = status["spaces"].as_array().into_iter().flatten();
+        Ok(spaces.filter_map(|space| space["core"].as_u64()).collect::<HashSet<_>>().len())
+    }
+
     /// Runs `load`, and `beside` meanwhile.
     pub fn measure_beside(
         &self,

@@ -9,6 +9,7 @@ use roundhouse_perf::report::{Report, Section, Unit};
 use tempfile::TempDir;
 
 use crate::disk::{self, SyncedFile};
+use crate::generator::Distribution;
 use crate::interrupt;
 use crate::machine::{self, Placement};
 use crate::options::{Options, name_of};
@@ -63,12 +64,16 @@ fn check(options: &Options) -> Result<()> {
             "{name} starts its own server, so it cannot be used with --server"
         );
         ensure!(
-            options.rate.is_none() || workload.is_throughput(),
+            options.rate.is_none() || workload.is_throughput() || workload.sends_calls(),
             "{name} sets its own pace, so it cannot be used with --rate"
         );
         ensure!(
             workload != Workload::Restart || options.wal_mode != "none",
             "restart needs a log, so it cannot be used with --wal-mode none"
+        );
+        ensure!(
+            workload != Workload::LuaLoop || options.distribution == Distribution::Uniform,
+            "lua-loop draws its keys uniformly, so it cannot be used with another --distribution"
         );
         for shape in workload.shapes(options) {
             let files = (shape.connections + SPARE_FILES) as u64;

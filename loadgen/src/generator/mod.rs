@@ -1,5 +1,6 @@
 //! The IPROTO load generator. It checks every reply, and knows how busy it was itself.
 
+mod calls;
 mod keys;
 mod requests;
 #[cfg(test)]
@@ -13,10 +14,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
+use calls::Calls;
+pub use calls::{Call, ITEM_VERSIONS, ITEMS_KEPT};
 pub use keys::Distribution;
 pub use requests::Operation;
+use requests::{Dialect, Requests};
 use roundhouse_perf::latency::Latencies;
-pub use tuples::{TUPLE_BYTES_MAX, TUPLE_BYTES_MIN};
+pub use tuples::{KEY_MIN, TUPLE_BYTES_MAX, TUPLE_BYTES_MIN};
 use worker::{Share, Worker};
 
 use crate::machine::{self, Placement};
@@ -45,6 +49,8 @@ pub enum Until {
 #[derive(Clone, Copy, Debug)]
 pub struct Load<'a> {
     pub table: &'a Table,
+    /// Sent for each key, instead of selects and writes.
+    pub call: Option<Call>,
     pub write: Operation,
     /// The other requests are selects.
     pub write_percent: u8,
@@ -79,6 +85,7 @@ impl<'a> Load<'a> {
     pub fn each_key(table: &'a Table, operation: Operation) -> Self {
         Self {
             table,
+            call: None,
             write: operation,
             write_percent: if operation == Operation::Select { 0 } else { 100 },
             distribution: None,
@@ -98,6 +105,20 @@ impl<'a> Load<'a> {
         placement: &Placement,
         beside: impl FnOnce() -> Result<()>,
     ) -> Result<Outcome> {
+        let tuple_bytes = self.table.spec.tuple_bytes;
+        match self.call {
+            Some(call) => self.run_in(|| Calls::new(call, tuple_bytes), sockets, placement, beside),
+            None => self.run_in(|| Requests::new(self.table), sockets, placement, beside),
+        }
+    }
+
+    fn run_in<D: Dialect>(
+        &self,
+        dialect: impl Fn() -> D,
+        sockets: &[OwnedFd],
+        placement: &Placement,
+        beside: impl FnOnce() -> Result<()>,
+    ) -> Result<Outcome> {
         let cpus = &placement.load[..placement.load.len().min(sockets.len())];
         let stop = &AtomicBool::new(false);
         let mut workers = Vec::new();
@@ -105,7 +126,8 @@ impl<'a> Load<'a> {
             let own = sockets.iter().skip(thread).step_by(cpus.len());
             let spins = placement.is_dedicated(cpu);
             let share = Share { thread: thread as u32, threads: cpus.len() as u32, spins };
-            workers.push((cpu, Worker::new(self, own.map(AsFd::as_fd).collect(), share)?));
+            workers
+                .push((cpu, Worker::new(self, dialect(), own.map(AsFd::as_fd).collect(), share)?));
         }
         std::thread::scope(|scope| {
             let mut threads = Vec::new();

@@ -39,8 +39,16 @@ pub struct Request {
 /// A successful reply.
 pub struct Answer<'a> {
     pub sync: u64,
-    /// Empty unless the reply held exactly one tuple.
-    pub tuple: &'a [u8],
+    /// The part that the dialect checks.
+    pub content: &'a [u8],
+}
+
+/// A kind of request and its replies. A worker is compiled for each, so none slows another.
+pub trait Dialect: Send {
+    fn append(&self, request: Request, sync: u64, out: &mut Vec<u8>);
+    /// Splits the first reply off `input`. `None` asks for more bytes.
+    fn split_answer<'a>(&self, input: &'a [u8]) -> Result<Option<(Answer<'a>, &'a [u8])>>;
+    fn check(&self, request: Request, content: &[u8]) -> Result<()>;
 }
 
 pub struct Requests {
@@ -73,17 +81,16 @@ impl Requests {
             ReplyTo { sync: 0, schema_version: 0 }.data_head(1, tuples.blank().len(), false);
         Self { templates: templates.collect(), tuples, reply_head }
     }
+}
 
+impl Dialect for Requests {
     #[inline(always)]
-    pub fn append(&self, request: Request, sync: u64, out: &mut Vec<u8>) {
+    fn append(&self, request: Request, sync: u64, out: &mut Vec<u8>) {
         let Request { operation, key, version } = request;
         let spaces = self.templates.len() as u32;
         let space = if spaces == 1 { 0 } else { key % spaces };
-        let start = out.len();
-        out.extend_from_slice(&self.templates[space as usize][operation as usize]);
-        let frame = &mut out[start..];
+        let frame = append_frame(&self.templates[space as usize][operation as usize], sync, out);
         let end = frame.len();
-        frame[REQUEST_SYNC_AT..][..8].copy_from_slice(&sync.to_be_bytes());
         match operation {
             Operation::Select => frame[end - 4..].copy_from_slice(&key.to_be_bytes()),
             Operation::Update => {
@@ -97,9 +104,9 @@ impl Requests {
         }
     }
 
-    /// Splits the first reply off `input`. `None` asks for more bytes.
+    /// The content is empty unless the reply held exactly one tuple.
     #[inline(always)]
-    pub fn split_answer<'a>(&self, input: &'a [u8]) -> Result<Option<(Answer<'a>, &'a [u8])>> {
+    fn split_answer<'a>(&self, input: &'a [u8]) -> Result<Option<(Answer<'a>, &'a [u8])>> {
         if let Some((head, after_head)) = input.split_first_chunk::<DATA_HEAD_BYTES>()
             && let Some((tuple, rest)) = after_head.split_at_checked(self.tuples.blank().len())
             && head[..REPLY_SYNC_AT] == self.reply_head[..REPLY_SYNC_AT]
@@ -107,13 +114,13 @@ impl Requests {
             && head[REPLY_BODY_AT..] == self.reply_head[REPLY_BODY_AT..]
             && let Some(sync) = head[REPLY_SYNC_AT..].first_chunk()
         {
-            return Ok(Some((Answer { sync: u64::from_be_bytes(*sync), tuple }, rest)));
+            return Ok(Some((Answer { sync: u64::from_be_bytes(*sync), content: tuple }, rest)));
         }
         if input.is_empty() { Ok(None) } else { split_any_answer(input) }
     }
 
     #[inline(always)]
-    pub fn check(&self, request: Request, tuple: &[u8]) -> Result<()> {
+    fn check(&self, request: Request, tuple: &[u8]) -> Result<()> {
         let written = (request.operation != Operation::Select).then_some(request.version);
         if self.tuples.matches(tuple, request.key, written) {
             Ok(())
@@ -123,16 +130,34 @@ impl Requests {
     }
 }
 
-#[cold]
-fn split_any_answer(input: &[u8]) -> Result<Option<(Answer<'_>, &[u8])>> {
+/// Copies a template that was encoded with the widest sync, and returns the copy.
+#[inline(always)]
+pub fn append_frame<'a>(template: &[u8], sync: u64, out: &'a mut Vec<u8>) -> &'a mut [u8] {
+    let start = out.len();
+    out.extend_from_slice(template);
+    let frame = &mut out[start..];
+    frame[REQUEST_SYNC_AT..][..8].copy_from_slice(&sync.to_be_bytes());
+    frame
+}
+
+/// Splits off a reply in any encoding. Its content is the array of all its values.
+#[inline]
+pub fn split_data(input: &[u8]) -> Result<Option<(Answer<'_>, &[u8])>> {
     let Some((frame, rest)) = split_frame(input)? else { return Ok(None) };
     let reply = Reply::decode(frame)?;
     if let Some(error) = reply.error() {
         bail!("a request was refused with error {}: {error}", error.code().0);
     }
-    let mut data = Reader::new(reply.data);
-    let tuple = if reply.header.kind == 0 && data.array() == Ok(1) { data.rest() } else { &[] };
-    Ok(Some((Answer { sync: reply.header.sync, tuple }, rest)))
+    let content = if reply.header.kind == 0 { reply.data } else { &[] };
+    Ok(Some((Answer { sync: reply.header.sync, content }, rest)))
+}
+
+#[cold]
+fn split_any_answer(input: &[u8]) -> Result<Option<(Answer<'_>, &[u8])>> {
+    let Some((answer, rest)) = split_data(input)? else { return Ok(None) };
+    let mut data = Reader::new(answer.content);
+    let content = if data.array() == Ok(1) { data.rest() } else { &[] };
+    Ok(Some((Answer { content, ..answer }, rest)))
 }
 
 #[cold]

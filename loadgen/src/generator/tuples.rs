@@ -3,6 +3,8 @@
 //! A tuple is `[key, stamp, text]`. The stamp holds a version, which each write chooses, and a
 //! check on that version and the key. Every field has a fixed width.
 
+use roundhouse_formats::msgpack::{Malformed, Reader};
+
 /// Keys start here, where five bytes are their shortest encoding: Tarantool 2.6 hashes any other
 /// encoding wrongly.
 pub const KEY_MIN: u32 = 1 << 16;
@@ -82,11 +84,23 @@ impl Tuples {
             && (tuple[self.words_at..].as_chunks().0.iter().zip(words(key)))
                 .all(|(got, due)| *got == due)
     }
+
+    /// Whether the next value is a tuple of `key`, however it is encoded.
+    #[inline(always)]
+    pub fn matches_by_value(&self, tuple: &mut Reader<'_>, key: u32) -> Result<bool, Malformed> {
+        let (fields, got_key, got_stamp) = (tuple.array()?, tuple.uint()?, tuple.uint()?);
+        let (text, blank) = (tuple.str()?, Reader::new(&self.blank[NUMBERS_BYTES..]).str()?);
+        let (padding, got_words) = text.as_rchunks();
+        Ok((fields, got_key, text.len()) == (3, key.into(), blank.len())
+            && got_stamp == u64::from(stamp(key, (got_stamp >> 16) as u16))
+            && blank.starts_with(padding)
+            && got_words.iter().zip(words(key)).all(|(got, due)| *got == due))
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use roundhouse_formats::msgpack::{self, Reader};
+    use roundhouse_formats::msgpack;
 
     use super::*;
 

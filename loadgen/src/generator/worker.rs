@@ -9,7 +9,7 @@ use roundhouse_io::pipeline::Pipelines;
 use roundhouse_perf::latency::Latencies;
 
 use super::keys::Keys;
-use super::requests::{Operation, Request, Requests};
+use super::requests::{Dialect, Operation, Request};
 use super::window::{Pending, Window};
 use super::{Load, Outcome, Pace, Until};
 use crate::interrupt;
@@ -30,9 +30,9 @@ pub struct Share {
 }
 
 /// Everything but the sockets, so that it can be used while they lend out their input.
-struct Traffic<'a> {
+struct Traffic<'a, D> {
     load: &'a Load<'a>,
-    requests: Requests,
+    requests: D,
     keys: Keys,
     random: fastrand::Rng,
     windows: Vec<Window>,
@@ -42,7 +42,7 @@ struct Traffic<'a> {
     latencies: Latencies,
 }
 
-impl Traffic<'_> {
+impl<D: Dialect> Traffic<'_, D> {
     fn append_requests(&mut self, id: usize, count: usize, since_ns: u64, out: &mut Vec<u8>) {
         let count = self.allowance.min(count as u64);
         let window = &mut self.windows[id];
@@ -70,7 +70,7 @@ impl Traffic<'_> {
         let (mut group_since_ns, mut group_size) = (now_ns, 0);
         while let Some((answer, after)) = self.requests.split_answer(rest)? {
             let pending = window.close(answer.sync).context("a reply answers no request")?;
-            self.requests.check(pending.request, answer.tuple)?;
+            self.requests.check(pending.request, answer.content)?;
             if pending.since_ns != group_since_ns {
                 self.latencies.record(now_ns - group_since_ns, group_size);
                 (group_since_ns, group_size) = (pending.since_ns, 0);
@@ -84,8 +84,8 @@ impl Traffic<'_> {
     }
 }
 
-pub struct Worker<'a> {
-    traffic: Traffic<'a>,
+pub struct Worker<'a, D> {
+    traffic: Traffic<'a, D>,
     pipelines: Pipelines<'a>,
     share: Share,
     out: Vec<u8>,
@@ -97,12 +97,17 @@ pub struct Worker<'a> {
     progress_ns: u64,
 }
 
-impl<'a> Worker<'a> {
-    pub fn new(load: &'a Load<'a>, sockets: Vec<BorrowedFd<'a>>, share: Share) -> Result<Self> {
+impl<'a, D: Dialect> Worker<'a, D> {
+    pub fn new(
+        load: &'a Load<'a>,
+        requests: D,
+        sockets: Vec<BorrowedFd<'a>>,
+        share: Share,
+    ) -> Result<Self> {
         let Share { thread, threads, .. } = share;
         let traffic = Traffic {
             load,
-            requests: Requests::new(load.table),
+            requests,
             keys: match load.distribution {
                 Some(distribution) => Keys::random(distribution, load.table.spec.keys),
                 None => Keys::Ascending { next: thread, step: threads },

@@ -21,9 +21,7 @@ const WIND_DOWN: Duration = Duration::from_secs(1);
 
 pub fn cross_core(session: &mut Session<'_>, plan: Plan<'_>) -> Result<()> {
     let workload = Workload::CrossCore;
-    let two_shards = plan.placement.server.iter().copied().cycle().take(2).collect();
-    let plan =
-        Plan { placement: &Placement { server: two_shards, ..plan.placement.clone() }, ..plan };
+    let plan = Plan { placement: &plan.shards(2), ..plan };
     let server = session.subject(plan.placement)?;
     let table = Table::filled(&server, TableSpec { spaces: 1, ..plan.table(workload) })?;
     for &shape in workload.shapes(plan.options) {

@@ -12,7 +12,7 @@ const QUANTILES: [(Metric, f64); 4] = [
     (Metric::result("max", Unit::Seconds), 1.0),
 ];
 /// CPU time per request.
-const SERVER_CPU: Metric = Metric::result("server_cpu", Unit::Seconds);
+pub const SERVER_CPU: Metric = Metric::result("server_cpu", Unit::Seconds);
 const LOAD_CPU: Metric = Metric::context("load_cpu", Unit::Seconds);
 const LOAD_BUSY: Metric = Metric::context("load_busy", Unit::Share);
 const STEAL: Metric = Metric::context("steal", Unit::Share);

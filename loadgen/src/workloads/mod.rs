@@ -1,7 +1,9 @@
 //! The workloads. Each starts its servers, fills sections of the report and names its own metrics.
 
 mod cores;
+mod lookups;
 mod metrics;
+mod pushes;
 mod steady;
 mod storage;
 mod throughput;
@@ -11,7 +13,7 @@ use std::time::Duration;
 use anyhow::Result;
 use roundhouse_perf::report::Section;
 
-use crate::generator::{Load, Operation, Pace, Until};
+use crate::generator::{ITEMS_KEPT, Load, Operation, Pace, Until};
 use crate::machine::{self, Placement};
 use crate::options::{Options, Shape, name_of};
 use crate::server::Server;
@@ -46,12 +48,32 @@ pub enum Workload {
     Restart,
     /// Latency at half the peak rate through a snapshot, an index build and a table's growth
     Steady,
+    /// Calls that push an item to a user's FIFO
+    Fifo,
+    /// Calls that push an item and raise an unread count, in one transaction
+    Notify,
+    /// Notify with its spaces on two shards, beside the same on one
+    Borrow,
+    /// Calls of a procedure that returns one tuple by key
+    Call,
+    /// A prepared SELECT by primary key
+    Sql,
+    /// One call that makes a million gets on random keys
+    LuaLoop,
 }
 
 impl Workload {
     pub fn is_throughput(self) -> bool {
         use Workload::*;
         matches!(self, Select | Insert | Update | Replace | Mixed | Connections)
+    }
+
+    fn runs_an_example(self) -> bool {
+        matches!(self, Self::Fifo | Self::Notify | Self::Borrow)
+    }
+
+    pub fn sends_calls(self) -> bool {
+        self.runs_an_example() || matches!(self, Self::Call | Self::Sql)
     }
 
     pub fn needs_own_process(self) -> bool {
@@ -61,11 +83,11 @@ impl Workload {
     /// Empty for a workload that measures no traffic.
     pub fn shapes(self, options: &Options) -> &[Shape] {
         match self {
-            Self::Memory | Self::Snapshot | Self::Restart | Self::Idle => &[],
+            Self::Memory | Self::Snapshot | Self::Restart | Self::Idle | Self::LuaLoop => &[],
             Self::Connections => &[Shape::WIDE],
             _ if !options.shapes.is_empty() => &options.shapes,
             Self::CrossCore | Self::Bursts => &[Shape::DEEP],
-            Self::Steady => &[Shape::OF_2011],
+            _ if self == Self::Steady || self.sends_calls() => &[Shape::OF_2011],
             _ => &[Shape::OF_2011, Shape::DEEP],
         }
     }
@@ -114,6 +136,11 @@ pub fn run(session: &mut Session<'_>, plan: Plan<'_>) -> Result<()> {
             Workload::Snapshot => storage::snapshot(session, plan),
             Workload::Restart => storage::restart(session, plan),
             Workload::Steady => steady::run(session, plan),
+            Workload::Fifo | Workload::Notify => pushes::beside_peer(session, plan, group[0]),
+            Workload::Borrow => pushes::borrow(session, plan),
+            Workload::Call => lookups::call(session, plan),
+            Workload::Sql => lookups::sql(session, plan),
+            Workload::LuaLoop => lookups::lua_loop(session, plan),
             _ => throughput::run(session, plan, group),
         }?;
     }
@@ -138,6 +165,12 @@ impl Plan<'_> {
         }
     }
 
+    /// The placement with this many shards, on its first CPUs in turn.
+    fn shards(self, count: usize) -> Placement {
+        let server = self.placement.server.iter().copied().cycle().take(count).collect();
+        Placement { server, ..self.placement.clone() }
+    }
+
     /// A full table on each server.
     fn fill(self, workload: Workload, servers: &[Server]) -> Result<Vec<Table>> {
         servers.iter().map(|server| Table::filled(server, self.table(workload))).collect()
@@ -146,8 +179,12 @@ impl Plan<'_> {
     fn section(self, workload: Workload) -> Section {
         let mut section = Section::new(name_of(workload))
             .with("index", name_of(self.index))
-            .with("keys", workload.keys(self.options))
-            .with("tuple_bytes", self.options.tuple_size);
+            .with("keys", workload.keys(self.options));
+        section = if workload.runs_an_example() {
+            section.with("items_kept", ITEMS_KEPT)
+        } else {
+            section.with("tuple_bytes", self.options.tuple_size)
+        };
         if self.options.server.is_none() {
             section = section.with("cores", machine::list(&self.placement.server));
         }
@@ -164,7 +201,7 @@ impl Plan<'_> {
             section = section.with("write_percent", self.options.write_percent);
         }
         if self.options.against.is_some()
-            && matches!(workload, Workload::CrossCore | Workload::Steady)
+            && matches!(workload, Workload::CrossCore | Workload::Steady | Workload::Borrow)
         {
             section
                 .notes

@@ -15,7 +15,7 @@ const READS_OF_2011: f64 = 260_000.0;
 const WRITES_OF_2011: f64 = 100_000.0;
 
 fn writes(workload: Workload) -> bool {
-    !matches!(workload, Workload::Select | Workload::Connections)
+    !matches!(workload, Workload::Select | Workload::Connections | Workload::Call | Workload::Sql)
 }
 
 pub fn run(session: &mut Session<'_>, plan: Plan<'_>, workloads: &[Workload]) -> Result<()> {
@@ -25,31 +25,46 @@ pub fn run(session: &mut Session<'_>, plan: Plan<'_>, workloads: &[Workload]) ->
     let tables = plan.fill(workloads[0], &servers)?;
     for &workload in workloads {
         // The peer's mode makes no difference to reads.
-        let taking_part = if writes(workload) { servers.len() } else { 2 };
-        for &shape in workload.shapes(plan.options) {
-            let mut section = plan.traffic_section(workload, shape);
-            if let Some(rate) = plan.options.rate {
-                section = section.with("fixed_rate", rate);
-            } else if writes(workload) && plan.options.server.is_none() {
-                note_disk_ceiling(&mut section, shape, session.sync_seconds);
-            }
-            let run = |_: &Session<'_>, section: &mut Section, run| {
-                for (server, table) in servers.iter().zip(&tables).take(taking_part) {
-                    servers.iter().try_for_each(Server::wait_until_quiet)?;
-                    let measurement = measure(plan, workload, server, table, shape, run)?;
-                    metrics::record_load(section, &server.name, &measurement);
-                }
-                Ok(())
-            };
-            session.measure(workload.runs(plan.options), section, run, |section| {
-                metrics::note_generator_limit(section);
-                if let Some(rate) = plan.options.rate {
-                    metrics::note_missed_rate(section, rate.into());
-                } else if shape == Shape::OF_2011 {
-                    record_mark(section, workload);
-                }
-            })?;
+        let taking_part =
+            if writes(workload) { &servers } else { &servers[..servers.len().min(2)] };
+        compare_shapes(session, plan, workload, taking_part, |at, shape, run| {
+            servers[taking_part.len()..].iter().try_for_each(Server::wait_until_quiet)?;
+            measure(plan, workload, &servers[at], &tables[at], shape, run)
+        })?;
+    }
+    Ok(())
+}
+
+/// Fills a section for each shape. `measure` gets a server's position and the number of the run.
+pub fn compare_shapes(
+    session: &mut Session<'_>,
+    plan: Plan<'_>,
+    workload: Workload,
+    servers: &[Server],
+    measure: impl Fn(usize, Shape, u32) -> Result<Measurement>,
+) -> Result<()> {
+    for &shape in workload.shapes(plan.options) {
+        let mut section = plan.traffic_section(workload, shape);
+        if let Some(rate) = plan.options.rate {
+            section = section.with("fixed_rate", rate);
+        } else if writes(workload) && plan.options.server.is_none() {
+            note_disk_ceiling(&mut section, shape, session.sync_seconds);
         }
+        let run = |_: &Session<'_>, section: &mut Section, run| {
+            for (at, server) in servers.iter().enumerate() {
+                servers.iter().try_for_each(Server::wait_until_quiet)?;
+                metrics::record_load(section, &server.name, &measure(at, shape, run)?);
+            }
+            Ok(())
+        };
+        session.measure(workload.runs(plan.options), section, run, |section| {
+            metrics::note_generator_limit(section);
+            if let Some(rate) = plan.options.rate {
+                metrics::note_missed_rate(section, rate.into());
+            } else if shape == Shape::OF_2011 {
+                record_mark(section, workload);
+            }
+        })?;
     }
     Ok(())
 }
@@ -76,9 +91,11 @@ pub fn measure(
 
 fn record_mark(section: &mut Section, workload: Workload) {
     match workload {
-        Workload::Mixed => {}
         Workload::Select => section.record("2011 mark", RATE, READS_OF_2011),
-        _ => section.record("2011 mark", RATE, WRITES_OF_2011),
+        Workload::Insert | Workload::Update | Workload::Replace => {
+            section.record("2011 mark", RATE, WRITES_OF_2011)
+        }
+        _ => {}
     }
 }
 
