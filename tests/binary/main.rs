@@ -7,6 +7,7 @@ mod backup;
 mod bad_input;
 mod checker;
 mod edit;
+mod examples;
 mod kill;
 mod limits;
 mod procedures;
