@@ -1,9 +1,14 @@
 //! Reads by primary key through Lua and SQL.
 
+use std::fs::File;
+use std::io::{Read, Write};
 use std::os::fd::OwnedFd;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use roundhouse_formats::iproto::reply::Reply;
+use roundhouse_formats::iproto::{Header, kind, request, split_frame, sql};
+use roundhouse_formats::msgpack::{self, Pack};
 use roundhouse_formats::tuple;
 use roundhouse_perf::report::Section;
 
@@ -81,10 +86,31 @@ fn start(
 fn prepared_sockets(server: &Server, count: usize) -> Result<(u64, Vec<OwnedFd>)> {
     let (mut id, mut sockets) = (0, Vec::new());
     for _ in 0..count {
-        let mut client = server.endpoint.connect()?;
-        let prepared = client.eval("return assert(box.prepare(...)).stmt_id", &tuple![SELECT])?;
-        id = prepared.first().and_then(|id| id.as_u64()).context("the statement has no id")?;
-        sockets.push(client.into_socket());
+        let mut socket = File::from(server.endpoint.connect()?.into_socket());
+        id = prepare(&mut socket).with_context(|| format!("PREPARE failed on {}", server.name))?;
+        sockets.push(socket.into());
     }
     Ok((id, sockets))
+}
+
+fn prepare(socket: &mut File) -> Result<u64> {
+    let mut bytes = Vec::new();
+    request::encode(kind::PREPARE, 0, &mut bytes, |out| {
+        out.pack_map(1).pack_uint(sql::TEXT).pack_str(SELECT.as_bytes());
+    });
+    socket.write_all(&bytes)?;
+    bytes.clear();
+    let frame = loop {
+        if let Some((frame, _)) = split_frame(&bytes)? {
+            break frame;
+        }
+        ensure!(Read::take(&*socket, 1).read_to_end(&mut bytes)? > 0, "the server hung up");
+    };
+    if let Some(error) = Reply::decode(frame)?.error() {
+        return Err(error.into());
+    }
+    let body = msgpack::decode(Header::decode(frame)?.1)?;
+    let mut pairs = body.as_map().into_iter().flatten();
+    let id = pairs.find(|(name, _)| name.as_u64() == Some(sql::STATEMENT_ID));
+    id.and_then(|(_, id)| id.as_u64()).context("the statement has no id")
 }
