@@ -4,6 +4,7 @@ mod backup;
 mod bench;
 mod check;
 mod connect;
+mod console;
 mod import;
 mod inspect;
 mod program;
@@ -12,6 +13,7 @@ mod run;
 mod serve;
 mod snapshot;
 mod status;
+mod table;
 mod tls;
 
 use std::path::Path;
@@ -32,6 +34,8 @@ enum Command {
     Run(run::Args),
     /// Measure a server, alone or against a peer
     Bench(bench::Args),
+    /// Run Lua and SQL on a running server
+    Console(console::Args),
     /// Describe a running server
     Status(status::Args),
     /// Have a running server take a snapshot, and wait for it
@@ -66,6 +70,7 @@ fn main() -> ExitCode {
         Command::Serve(args) => serve::run(args),
         Command::Run(args) => run::run(args),
         Command::Bench(args) => bench::run(args),
+        Command::Console(args) => console::run(args),
         Command::Status(args) => status::run(args),
         Command::Snapshot(args) => snapshot::run(args),
         Command::Backup(args) => backup::run(args),

@@ -8,6 +8,7 @@ use roundhouse_formats::tuple;
 use roundhouse_perf::report::Unit;
 
 use crate::connect::Target;
+use crate::table::table;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -55,15 +56,4 @@ fn cell(name: &Value, value: &Value) -> String {
         (name, Some(micros)) if name.ends_with("_us") => Unit::Seconds.show(micros / 1e6),
         _ => value.as_str().map_or_else(|| value.to_string(), String::from),
     }
-}
-
-fn table(rows: Vec<Vec<String>>) -> String {
-    let width =
-        |column: usize| rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max();
-    let widths: Vec<_> = (0..).map_while(width).collect();
-    let line = |row: &Vec<String>| {
-        let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
-        format!("{}\n", cells.collect::<String>().trim_end())
-    };
-    rows.iter().map(line).collect()
 }

@@ -13,6 +13,7 @@ mod platform;
 pub mod process;
 pub mod ring;
 pub mod sim;
+pub mod socket;
 pub mod stream;
 pub mod tls;
 

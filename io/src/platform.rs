@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use futures::future::LocalBoxFuture;
 
+use crate::socket::{Interest, Socket};
 use crate::{At, Blocks, Fault};
 
 pub type Io = Rc<dyn Platform>;
@@ -47,6 +48,8 @@ pub trait Platform {
     fn sync_dir(&self, dir: &Path) -> Op<()>;
     fn free_bytes(&self, dir: &Path) -> Op<u64>;
     fn sleep(&self, time: Duration) -> LocalBoxFuture<'static, ()>;
+    /// Waits until a socket is ready or has failed. This one operation stops when it is dropped.
+    fn ready(&self, socket: Rc<Socket>, interest: Interest) -> Op<()>;
     /// The time since some fixed moment. It never goes back.
     fn now(&self) -> Duration;
     /// The CPU time that this thread has used.

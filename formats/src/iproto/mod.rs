@@ -66,6 +66,7 @@ pub mod key {
     pub const TIMEOUT: u64 = 0x56;
     pub const EVENT_KEY: u64 = 0x57;
     pub const EVENT_DATA: u64 = 0x58;
+    pub const ISOLATION: u64 = 0x59;
     pub const AUTH_TYPE: u64 = 0x5b;
 }
 

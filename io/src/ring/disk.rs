@@ -17,6 +17,7 @@ use nix::time::{ClockId, clock_gettime};
 use roundhouse_formats::stored::BLOCK_BYTES;
 
 use super::Ring;
+use crate::socket::{Interest, Socket};
 use crate::{Access, Blocks, FileOps, Flush, Op, Platform};
 
 /// Some file systems report their record size, which would waste most of a small batch.
@@ -100,6 +101,10 @@ impl Platform for Rc<Ring> {
         unsafe { self.start(opcode::Timeout::new(&raw const *time).build(), time) }
             .map(drop)
             .boxed_local()
+    }
+
+    fn ready(&self, socket: Rc<Socket>, interest: Interest) -> Op<()> {
+        super::readiness::ready(self.clone(), socket, interest).boxed_local()
     }
 
     fn now(&self) -> Duration {

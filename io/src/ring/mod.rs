@@ -3,6 +3,7 @@
 
 mod buffers;
 mod disk;
+mod readiness;
 mod secure;
 mod sockets;
 

@@ -15,6 +15,7 @@ use roundhouse_formats::stored::BLOCK_BYTES;
 use super::disk::Disk;
 use super::scheduler::{Event, Fate};
 use super::{Machine, World};
+use crate::socket::{Interest, Socket};
 use crate::{Access, Blocks, FileOps, Flush, Op, Platform};
 
 impl Machine {
@@ -91,6 +92,10 @@ impl Platform for Machine {
     }
 
     /// Each look at this clock moves it, so that a slice of work ends at a random point.
+    fn ready(&self, _: Rc<Socket>, _: Interest) -> Op<()> {
+        std::future::ready(Err(io::Error::other("a simulation has no sockets"))).boxed_local()
+    }
+
     fn now(&self) -> Duration {
         self.0.borrow().agenda.now
     }

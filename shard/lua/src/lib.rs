@@ -23,10 +23,12 @@
 
 pub mod boxes;
 pub mod cdata;
+pub mod console;
 pub mod decode;
 pub mod encode;
 pub mod error;
 mod modules;
+mod net;
 pub mod options;
 pub mod runtime;
 mod stack;

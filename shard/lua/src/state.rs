@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString, c_int};
 
 use mlua::{Lua, ffi};
 
-use crate::{Stack, boxes, cdata, error, modules, tuple};
+use crate::{Stack, boxes, cdata, console, error, modules, net, tuple};
 
 #[derive(Clone, Copy)]
 pub struct Module {
@@ -39,7 +39,13 @@ const CORE: &[Module] = &[
 pub fn new() -> mlua::Result<Lua> {
     // SAFETY: programs get `ffi` and `debug`, as in Tarantool, and so are trusted like the server.
     let lua = unsafe { Lua::unsafe_new() };
-    for module in CORE.iter().chain(modules::ALL).chain(boxes::ALL) {
+    for module in CORE
+        .iter()
+        .chain(modules::ALL)
+        .chain(boxes::ALL)
+        .chain(net::MODULES)
+        .chain(console::MODULES)
+    {
         register(&lua, module)?;
     }
     lua.load("require('internal.start')").exec()?;

@@ -9,7 +9,7 @@ mod digest;
 mod fio;
 mod json;
 mod msgpack;
-mod system;
+pub(crate) mod system;
 mod text;
 mod uuid;
 pub(crate) mod yaml;

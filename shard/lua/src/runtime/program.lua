@@ -21,7 +21,10 @@ local steps = {
     require = function(name) _G[name] = require(name) end,
     file = function(path) run_chunk(loadfile(path)) end,
     stdin = function() run_chunk(loadfile()) end,
-    console = function() require('console').start() end,
+    console = function()
+        require('console').start()
+        os.exit(0)
+    end,
     open = function() cfg.configure() end,
 }
 
