@@ -3,7 +3,7 @@ local fiber = require('fiber')
 require('support')(function(is, raises)
     local order = {}
     local function note(what) order[#order + 1] = what end
-    local child = fiber.create(function(what) note(what) fiber.yield() note('child again') end, 'child')
+    local child = fiber.create(function(what) note(what) fiber.yield() note('again') end, 'child')
     fiber.new(note, 'new')
     note('parent')
     is({order, child:status(), fiber.status()}, {{'child', 'parent'}, 'suspended', 'running'})
@@ -15,7 +15,8 @@ require('support')(function(is, raises)
 
     fiber.name('first')
     fiber.self().storage.key = 1
-    is({fiber.self():name(), fiber.self().storage.key, fiber.info()[fiber.id()].name}, {'first', 1, 'first'})
+    is({fiber.self():name(), fiber.self().storage.key}, {'first', 1})
+    is(fiber.info()[fiber.id()].name, 'first')
     raises(fiber.name, ('x'):rep(300))
 
     local function joinable(action)
@@ -32,7 +33,8 @@ require('support')(function(is, raises)
     is({sleeper:join()}, {true, 'woken'})
     for _, wait in ipairs({
         function() fiber.sleep(1000) end,
-        function() fiber.cond():wait() end,
+        -- In Tarantool 2.6 a cancelled wait only returns.
+        function() fiber.cond():wait() fiber.testcancel() end,
         function() fiber.channel():get() end,
         function() fiber.channel():put(1) end,
     }) do
@@ -49,7 +51,8 @@ require('support')(function(is, raises)
     is({counter(), counter()}, {1, 2})
 
     local channel = fiber.channel(2)
-    is({channel:put(1), channel:put(2), channel:put(3, 0), channel:is_full()}, {true, true, false, true})
+    is({channel:put(1), channel:put(2), channel:put(3, 0)}, {true, true, false})
+    is(channel:is_full(), true)
     fiber.create(function() channel:put(3) end)
     is({channel:has_writers(), channel:get(), channel:count()}, {true, 1, 2})
     is({channel:get(), channel:get(), channel:get(0.001) == nil}, {2, 3, true})

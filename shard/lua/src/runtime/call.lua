@@ -20,7 +20,8 @@ local function compile(name, body, is_sandboxed)
     end
     local action = chunk and chunk()
     if type(action) ~= 'function' then
-        local reason = ("The body of '%s' is not a function: %s"):format(name, problem or type(action))
+        local reason = ("The body of '%s' is not a function: %s")
+            :format(name, problem or type(action))
         box.error({code = box.error.LOAD_FUNCTION, reason = reason})
     end
     return {body = body, is_sandboxed = is_sandboxed, action = action}

@@ -18,13 +18,16 @@ end
 local function add_addresses(listen, list)
     if type(listen) == 'table' then
         local transport = listen.params and listen.params.transport
-        if transport and transport ~= 'plain' then refuse('listen', 'supports only plain transport') end
+        if transport and transport ~= 'plain' then
+            refuse('listen', 'supports only plain transport')
+        end
         add_addresses(listen.uri, list)
         for _, item in ipairs(listen) do add_addresses(item, list) end
     elseif type(listen) == 'string' or type(listen) == 'number' then
         -- A login means nothing here, and must not get into a message.
         for address in tostring(listen):gsub('^[^/]*@', ''):gmatch('[^,]+') do
-            address = address:strip():gsub('^%a+://[^/]*@', ''):gsub('^tcp://', ''):gsub('^%*:', ''):gsub('^%./', 'unix/:./')
+            address = address:strip():gsub('^%a+://[^/]*@', ''):gsub('^tcp://', '')
+            address = address:gsub('^%*:', ''):gsub('^%./', 'unix/:./')
             address = address:gsub('%?transport=plain$', '')
             list[#list + 1] = address:match('^%d+$') and '0.0.0.0:' .. address or address
         end

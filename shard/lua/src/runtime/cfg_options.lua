@@ -73,7 +73,9 @@ local function unsupported(default)
     end}
 end
 
-for name in words('replication replication_source username instance_uuid replicaset_uuid log_modules') do
+for name in words([[
+    replication replication_source username instance_uuid replicaset_uuid log_modules
+]]) do
     options[name] = unsupported(nil)
 end
 for name in words('background hot_standby force_recovery replication_anon') do

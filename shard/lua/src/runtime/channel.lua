@@ -138,7 +138,7 @@ return function(scheduler)
         cond = function() return setmetatable({_line = new_line()}, cond_metatable) end,
         channel = function(size)
             size = tonumber(size or 0)
-            if not (size and size >= 0) then error("a channel's size is a number, not below 0", 2) end
+            if not (size and size >= 0) then error('a size is a number, not below 0', 2) end
             return setmetatable({
                 _size = math.floor(size), _items = {}, _first = 0, _count = 0, _is_closed = false,
                 _readers = new_line(), _writers = new_line(),

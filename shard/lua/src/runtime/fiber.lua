@@ -53,7 +53,8 @@ fiber.channel, fiber.cond = waiting.channel, waiting.cond
 local function pack(...) return {n = select('#', ...), ...} end
 
 local function report(object, problem)
-    local is_cancellation = ffi.istype('struct error', problem) and problem.type == 'FiberIsCancelled'
+    local is_cancellation =
+        ffi.istype('struct error', problem) and problem.type == 'FiberIsCancelled'
     if not is_cancellation then
         require('log').error("fiber %d (%s) failed: %s", object._id, object._name, problem)
     end

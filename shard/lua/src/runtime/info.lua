@@ -17,7 +17,9 @@ function info.set_status(new_status, read_only)
     events.publish('box.status', {is_ro = read_only, is_ro_cfg = read_only, status = status})
     events.publish('box.election', election())
     local uuid = native.describe().instance
-    if uuid then events.publish('box.id', {id = 1, instance_uuid = uuid, replicaset_uuid = uuid}) end
+    if uuid then
+        events.publish('box.id', {id = 1, instance_uuid = uuid, replicaset_uuid = uuid})
+    end
     status_changed:broadcast()
 end
 

@@ -101,7 +101,7 @@ pub(super) fn start(main: Stack, switches: Arc<AtomicU64>) -> io::Result<()> {
         loop {
             std::thread::sleep(WATCH_EVERY);
             let now = switches.load(Relaxed);
-            if now != last || now % 2 == 0 {
+            if now != last || now.is_multiple_of(2) {
                 (last, since) = (now, Instant::now());
             } else if since.elapsed().as_millis() >= TIME_LIMIT_MS.load(Relaxed).into() {
                 OVERRUN.store(now, Relaxed);
