@@ -6,6 +6,7 @@ mod support;
 mod fuzz;
 mod process;
 mod rig;
+mod transactions;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
