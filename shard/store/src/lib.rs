@@ -19,6 +19,7 @@ mod stalled;
 mod status;
 mod summons;
 mod upkeep;
+mod window;
 
 pub use backup::copy_store;
 pub use catalog::Catalog;

@@ -18,7 +18,7 @@ use roundhouse_spaces::{Journal, Reading, Sequence, Space, Stream, Write};
 use crate::core::{FIRST, State};
 use crate::journal::{LOG_BUSY, WRITE_OVERHEAD_BYTES};
 use crate::placement::Place;
-use crate::requests::no_such_space;
+use crate::window::no_such_space;
 use crate::{Catalog, Core};
 
 /// Room in a batch for the events that go with a row: an outline has at most 255 parts.

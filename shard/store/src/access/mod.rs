@@ -33,7 +33,7 @@ use crate::Core;
 use crate::core::State;
 use crate::journal::LOG_BUSY;
 use crate::placement::Place;
-use crate::requests::{check_iterator, no_such_space};
+use crate::window::{check_iterator, no_such_space};
 
 /// A borrow takes one sync, so this is reached only when a disk or a core is stuck.
 const BORROW_TIME_MAX: Duration = Duration::from_secs(10);
