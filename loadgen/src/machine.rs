@@ -73,6 +73,16 @@ pub fn describe() -> Result<String> {
     ))
 }
 
+/// Touches `bytes` of fresh memory and frees it again. On a virtual machine the first touch of a
+/// page can cost the hypervisor milliseconds, which would count as CPU time of whoever made it.
+pub fn warm_memory(bytes: usize) -> Result<()> {
+    let mut memory = memmap2::MmapMut::map_anon(bytes)?;
+    // A kernel without huge pages refuses, and its server uses none either.
+    let _ = memory.advise(memmap2::Advice::HugePage);
+    memory.iter_mut().step_by(4096).for_each(|byte| *byte = 1);
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -86,14 +96,4 @@ mod tests {
         assert_eq!(crowded.load, [1]);
         assert!(!crowded.is_dedicated(1));
     }
-}
-
-/// Touches `bytes` of fresh memory and frees it again. On a virtual machine the first touch of a
-/// page can cost the hypervisor milliseconds, which would count as CPU time of whoever made it.
-pub fn warm_memory(bytes: usize) -> Result<()> {
-    let mut memory = memmap2::MmapMut::map_anon(bytes)?;
-    // A kernel without huge pages refuses, and its server uses none either.
-    let _ = memory.advise(memmap2::Advice::HugePage);
-    memory.iter_mut().step_by(4096).for_each(|byte| *byte = 1);
-    Ok(())
 }
