@@ -4,6 +4,7 @@
 mod support;
 
 mod fuzz;
+mod lua;
 mod process;
 mod rig;
 mod transactions;

@@ -1,6 +1,6 @@
 //! The whole server as roots of a simulated machine, with channels in place of sockets.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::rc::Rc;
@@ -15,9 +15,11 @@ use roundhouse_formats::iproto::reply::Reply;
 use roundhouse_formats::iproto::split_frame;
 use roundhouse_io::sim::{Machine, Plan, Stop};
 use roundhouse_io::{At, Fault};
+use roundhouse_lua::runtime::Runtime;
 use roundhouse_server::{Shard, Wire};
 use roundhouse_store::{Core, Seat, Settings, Shared};
 
+use crate::lua;
 use crate::support::schema::ADMIN;
 
 /// Shorter than the server's idle timers, so that they cannot make up for a lost wake-up.
@@ -54,10 +56,18 @@ impl Drop for Running {
 async fn run_core(
     machine: &Machine,
     seat: Seat,
+    lua: Option<&OnceCell<&'static Runtime>>,
     mut events: UnboundedReceiver<Event>,
 ) -> Result<(), Fault> {
     let (core, mut pipes) = (Core::new(seat, machine.io()), Pipes::default());
-    let mut running = Running(Shard::new(core.clone()));
+    let mut running = Running(match lua.filter(|_| core.id() == 0) {
+        Some(slot) => {
+            let (shard, lua) = lua::first_shard(core.clone());
+            slot.get_or_init(|| lua);
+            shard
+        }
+        None => Shard::new(core.clone()),
+    });
     poll_fn(|context| {
         core.begin_turn(context)?;
         while let Poll::Ready(Some(event)) = events.poll_next_unpin(context) {
@@ -84,6 +94,26 @@ impl Process<'_> {
         settings: Settings,
         clients: impl AsyncFnOnce(&Process<'_>),
     ) -> Stop<Fault> {
+        Self::run_with(machine, plan, settings, None, clients)
+    }
+
+    /// As [`run`](Self::run), with Lua. Each such run leaks its state and a thread.
+    pub fn run_with_lua(
+        machine: &Machine,
+        plan: Plan,
+        settings: Settings,
+        clients: impl AsyncFnOnce(&Process<'_>),
+    ) -> Stop<Fault> {
+        Self::run_with(machine, plan, settings, Some(&OnceCell::new()), clients)
+    }
+
+    fn run_with(
+        machine: &Machine,
+        plan: Plan,
+        settings: Settings,
+        lua: Option<&OnceCell<&'static Runtime>>,
+        clients: impl AsyncFnOnce(&Process<'_>),
+    ) -> Stop<Fault> {
         let (cores, inboxes): (_, Vec<_>) = (0..settings.cores).map(|_| unbounded()).unzip();
         let (ushers, seats): (Vec<_>, Vec<_>) = inboxes.iter().map(|_| oneshot::channel()).unzip();
         let process = Process { machine, cores, sessions: Cell::new(0) };
@@ -97,13 +127,16 @@ impl Process<'_> {
                     core.start(&Default::default(), || Ok("unused".into())).await
                 })
                 .await;
+            if let Some(lua) = lua.and_then(OnceCell::get) {
+                lua::configure(lua).await;
+            }
             clients(&process).await;
             Ok(())
         };
         // A root that ends with `None` has ended the process in good order.
         let main = main.map(|result: Result<(), Fault>| Err(result.err())).boxed_local();
         let cores = seats.into_iter().zip(inboxes).map(|(seat, events)| {
-            async { run_core(machine, seat.await.unwrap(), events).await.map_err(Some) }
+            async move { run_core(machine, seat.await.unwrap(), lua, events).await.map_err(Some) }
                 .boxed_local()
         });
         match machine.run(plan, cores.chain([main]).collect()) {

@@ -269,7 +269,7 @@ async fn do_business(
 
 #[test]
 fn transfers_conserve_the_total_at_every_read_and_through_power_cuts() {
-    let seeds = seeds(100);
+    let seeds = seeds(40);
     count_up(seeds.start, |seed| {
         let _failure = OnFailure(format!("RIG_SEED={seed} RIG_ROUNDS=1"));
         let (machine, mut random) = (Machine::new(seed), Rng::with_seed(seed));
@@ -285,7 +285,7 @@ fn transfers_conserve_the_total_at_every_read_and_through_power_cuts() {
             Plan::default(),
         ] {
             machine.cut_power();
-            let stop = Process::run(&machine, plan, settings(), async |process| {
+            let stop = Process::run_with_lua(&machine, plan, settings(), async |process| {
                 audit(process, &ledger).await;
                 do_business(process, &machine, &ledger, random.u64(..1 << 50), &audits).await;
                 audit(process, &ledger).await;

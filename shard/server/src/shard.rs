@@ -5,7 +5,8 @@ use std::rc::Rc;
 use roundhouse_cores::Fibers;
 use roundhouse_formats::Code;
 use roundhouse_formats::iproto::greeting;
-use roundhouse_store::{Client, Core, Replies};
+use roundhouse_lua::runtime::Runtime;
+use roundhouse_store::{Client, Core, Database, Replies};
 
 use crate::procedures::Procedures;
 use crate::session::{Session, request_bytes_max};
@@ -42,6 +43,16 @@ impl Shard {
             Procedures::start(&core, Fibers::new(core.io.clone()), None);
         }
         Self::beside_procedures(core)
+    }
+
+    /// The first core, with calls served by `lua`, whose `box.cfg` wants the database.
+    pub fn with_lua(
+        core: Rc<Core>,
+        fibers: Rc<Fibers>,
+        lua: &'static Runtime,
+    ) -> (Self, Rc<Database>) {
+        let database = Procedures::start(&core, fibers, Some(lua)).database.clone();
+        (Self::beside_procedures(core), database)
     }
 
     pub(crate) fn beside_procedures(core: Rc<Core>) -> Self {
