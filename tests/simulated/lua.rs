@@ -33,7 +33,7 @@ impl Host for Bare {
     fn set_log_level(&self, _: u8) {}
 
     fn describe(&self) -> Value {
-        map([("instance", "simulated".into())])
+        map([("instance", "simulated".into()), ("connections", 0.into()), ("requests", map([]))])
     }
 
     fn exit(&self, status: i32) {
