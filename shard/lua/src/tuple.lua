@@ -14,9 +14,14 @@ local function is_tuple(value)
     return type(value) == 'cdata' and istype(tuple_t, value)
 end
 
-local function from_bytes(pointer, size, format)
+local function blank(size, format)
     local tuple = tuple_t(size)
     tuple.__size, tuple.__format = size, format
+    return tuple
+end
+
+local function from_bytes(pointer, size, format)
+    local tuple = blank(size, format)
     ffi_copy(tuple.__bytes, pointer, size)
     return tuple
 end
@@ -115,4 +120,4 @@ local box_tuple = {new = native.new, is = is_tuple}
 for name, method in pairs(methods) do
     if name ~= '__serialize' then box_tuple[name] = method end
 end
-return {box_tuple = box_tuple, from_bytes = from_bytes, is = is_tuple}
+return {box_tuple = box_tuple, blank = blank, from_bytes = from_bytes, is = is_tuple}

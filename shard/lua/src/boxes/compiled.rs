@@ -19,18 +19,13 @@ const KEPT_BYTES_MAX: usize = 1 << 20;
 struct Buffers {
     key: Vec<u8>,
     found: Vec<u8>,
+    /// How many bytes of `found` Lua has taken.
+    taken: usize,
 }
 
 thread_local!(static BUFFERS: RefCell<Buffers> = const {
-    RefCell::new(Buffers { key: Vec::new(), found: Vec::new() })
+    RefCell::new(Buffers { key: Vec::new(), found: Vec::new(), taken: 0 })
 });
-
-/// A tuple among those found. It lasts until the next read.
-#[repr(C)]
-struct Cursor {
-    bytes: *const u8,
-    size: u32,
-}
 
 pub fn export(stack: Stack) {
     stack.set_pointer(c"key_start", key_start as *const ());
@@ -39,8 +34,8 @@ pub fn export(stack: Stack) {
     stack.set_pointer(c"key_packed", key_packed as *const ());
     stack.set_pointer(c"get_compiled", get as *const ());
     stack.set_pointer(c"select_compiled", select as *const ());
-    stack.set_pointer(c"advance", advance as *const ());
-    stack.set_pointer(c"release", release as *const ());
+    stack.set_pointer(c"next_size", next_size as *const ());
+    stack.set_pointer(c"take", take as *const ());
 }
 
 extern "C" fn key_start(parts: i32) {
@@ -66,27 +61,26 @@ unsafe extern "C" fn key_packed(start: *const u8, len: u32) {
     BUFFERS.with_borrow_mut(|buffers| packed.clone_into(&mut buffers.key));
 }
 
-/// Runs `work` with the key and an empty output, and puts the cursor before the first tuple.
+/// Runs `work` with the key and an empty output.
 #[inline(always)]
 fn read(
     space: u32,
-    cursor: &mut Cursor,
     work: impl FnOnce(&Access, &[u8], &mut Vec<u8>) -> roundhouse_formats::Result<i32>,
 ) -> i32 {
-    BUFFERS.with_borrow_mut(|Buffers { key, found }| {
+    BUFFERS.with_borrow_mut(|Buffers { key, found, taken }| {
         found.clear();
+        *taken = 0;
         let count = with_access(|access| match access.reads_at_once(space) {
             true => work(access, key, found),
             false => Ok(USE_NATIVE),
         });
-        *cursor = Cursor { bytes: found.as_ptr(), size: 0 };
         count.unwrap_or(USE_NATIVE)
     })
 }
 
-/// Returns the size of the tuple, which is at the cursor, or 0.
-extern "C" fn get(space: u32, index: u32, cursor: &mut Cursor) -> i32 {
-    read(space, cursor, |access, key, out| {
+/// Returns the size of the tuple, or 0.
+extern "C" fn get(space: u32, index: u32) -> i32 {
+    read(space, |access, key, out| {
         access.get(space, index, key, |tuple| {
             out.extend_from_slice(tuple.unwrap_or_default());
             out.len() as i32
@@ -94,7 +88,7 @@ extern "C" fn get(space: u32, index: u32, cursor: &mut Cursor) -> i32 {
     })
 }
 
-/// Returns the number of tuples, which [`advance`] goes through. `after` is a tuple, or empty.
+/// Returns the number of tuples. `after` is a tuple, or empty.
 unsafe extern "C" fn select(
     space: u32,
     index: u32,
@@ -103,31 +97,33 @@ unsafe extern "C" fn select(
     limit: f64,
     after: *const u8,
     after_size: u32,
-    cursor: &mut Cursor,
 ) -> i32 {
     // SAFETY: the shim passes a tuple's bytes, or an empty string, and their length.
     let after_tuple = unsafe { std::slice::from_raw_parts(after, after_size as usize) };
     let (offset, limit) = (offset as u32, limit as u32);
     let request =
         SpaceRequest { space, index, iterator, offset, limit, after_tuple, ..Default::default() };
-    read(space, cursor, |access, key, out| {
+    read(space, |access, key, out| {
         Ok(access.select(&SpaceRequest { key, ..request }, out)?.count as i32)
     })
 }
 
-extern "C" fn advance(cursor: &mut Cursor) {
-    BUFFERS.with_borrow(|Buffers { found, .. }| {
-        let rest = &found[cursor.bytes as usize - found.as_ptr() as usize + cursor.size as usize..];
-        let tuple = Reader::new(rest).value().expect("a select finds whole tuples");
-        *cursor = Cursor { bytes: tuple.as_ptr(), size: tuple.len() as u32 };
-    });
+extern "C" fn next_size() -> i32 {
+    BUFFERS.with_borrow(|Buffers { found, taken, .. }| {
+        Reader::new(&found[*taken..]).value().map_or(0, |tuple| tuple.len() as i32)
+    })
 }
 
-/// Frees what a large select took.
-extern "C" fn release() {
-    BUFFERS.with_borrow_mut(|Buffers { key, found }| {
-        if key.capacity() + found.capacity() > KEPT_BYTES_MAX {
-            (*key, *found) = Default::default();
+/// Copies out the next tuple. The sizes differ only if a finalizer has made a read meanwhile, in
+/// which case the shim starts over.
+unsafe extern "C" fn take(target: *mut u8, size: u32) {
+    BUFFERS.with_borrow_mut(|Buffers { key, found, taken }| {
+        let Some(tuple) = found[*taken..].get(..size as usize) else { return };
+        // SAFETY: the shim passes the bytes of a new tuple of this size.
+        unsafe { target.copy_from_nonoverlapping(tuple.as_ptr(), tuple.len()) };
+        *taken += tuple.len();
+        if *taken == found.len() && key.capacity() + found.capacity() > KEPT_BYTES_MAX {
+            (*key, *found, *taken) = Default::default();
         }
     });
 }

@@ -11,14 +11,13 @@ local key_start = ffi.cast('void (*)(int)', native.key_start)
 local key_number = ffi.cast('void (*)(double)', native.key_number)
 local key_string = ffi.cast('void (*)(const char *, int)', native.key_string)
 local key_packed = ffi.cast('void (*)(const void *, int)', native.key_packed)
-local get_compiled = ffi.cast('int (*)(int, int, void *)', native.get_compiled)
-local select_compiled = ffi.cast(
-    'int (*)(int, int, int, double, double, const void *, int, void *)', native.select_compiled)
-local advance = ffi.cast('void (*)(void *)', native.advance)
-local release = ffi.cast('void (*)(void)', native.release)
-local cursor = ffi.new('struct { const char *bytes; int size; }')
+local get_compiled = ffi.cast('int (*)(int, int)', native.get_compiled)
+local select_compiled =
+    ffi.cast('int (*)(int, int, int, double, double, const void *, int)', native.select_compiled)
+local next_size = ffi.cast('int (*)(void)', native.next_size)
+local take = ffi.cast('void (*)(void *, int)', native.take)
 
-local from_bytes, is_tuple, id_of = tuples.from_bytes, tuples.is, check.id
+local blank, is_tuple, id_of = tuples.blank, tuples.is, check.id
 local new_table, type, next = require('table.new'), type, next
 local space_mt, index_mt = catalog.space_mt, catalog.index_mt
 
@@ -28,8 +27,14 @@ local ITERATORS = {
 }
 local EQ, REQ, ALL, NO_LIMIT = ITERATORS.EQ, ITERATORS.REQ, ITERATORS.ALL, 2 ^ 32 - 1
 
--- Set while tuples are copied from the cursor, when a finalizer could start another read.
-local copying = false
+-- Compiled reads share their buffers, and a finalizer may start one in the middle of another. The
+-- outer one then finds this count changed, and is made again through a native function.
+local reads = 0
+
+local function start_read()
+    reads = reads + 1
+    return reads
+end
 
 local function add_part(part)
     local kind = type(part)
@@ -45,7 +50,6 @@ end
 
 -- Hands the key to the compiled reads, if they can take it.
 local function set_key(key)
-    if copying then return false end
     if type(key) == 'table' then
         local parts = #key
         if parts > 3 or getmetatable(key) or next(key, parts > 0 and parts or nil) then
@@ -65,37 +69,42 @@ local function set_key(key)
     return add_part(key)
 end
 
-local function copy_found(size, space)
-    copying = true
-    local tuple = from_bytes(cursor.bytes, size, space)
-    copying = false
+local function take_tuple(size, space)
+    local tuple = blank(size, space)
+    take(tuple.__bytes, size)
     return tuple
 end
 
 local function get(space, index, key)
-    local size = set_key(key) and get_compiled(space, index, cursor) or -1
-    if size > 0 then return copy_found(size, space) end
-    if size < 0 then return native.get(space, index, key) end
+    local read = start_read()
+    local size = set_key(key) and get_compiled(space, index) or -1
+    local tuple = size > 0 and take_tuple(size, space)
+    if size < 0 or read ~= reads then return native.get(space, index, key) end
+    if tuple then return tuple end
 end
 
+-- Returns how many tuples there are to take, or -1. `after` is a tuple, a position or nil.
 local function find_compiled(space, index, key, iterator, offset, limit, after)
-    if not set_key(key) then return -1 end
+    if type(after) == 'string' or not set_key(key) then return -1 end
     local bytes, size = '', 0
     if after then bytes, size = after.__bytes, after.__size end
-    return select_compiled(space, index, iterator, offset, limit, bytes, size, cursor)
+    return select_compiled(space, index, iterator, offset, limit, bytes, size)
 end
 
-local function next_found(space)
-    advance(cursor)
-    return copy_found(cursor.size, space)
-end
-
--- The first tuple of a range. `after` is a tuple or nil.
 local function first(space, index, key, iterator, offset, after)
+    local read = start_read()
     local count = find_compiled(space, index, key, iterator, offset, 1, after)
-    if count > 0 then return next_found(space) end
-    if count < 0 then return native.select(space, index, key, iterator, offset, 1, after)[1] end
-    return nil
+    local tuple = count > 0 and take_tuple(next_size(), space) or nil
+    if count >= 0 and read == reads then return tuple end
+    return native.select(space, index, key, iterator, offset, 1, after)[1]
+end
+
+-- The commonest count has no loop, which would end its caller's trace.
+local function take_all(count, space)
+    if count == 1 then return {take_tuple(next_size(), space)} end
+    local found = new_table(count, 0)
+    for at = 1, count do found[at] = take_tuple(next_size(), space) end
+    return found
 end
 
 local function is_empty(key)
@@ -135,26 +144,19 @@ local function select(space, index, key, options)
             return native.select(space, index, key, iterator, offset, limit, after, fetch)
         end
     end
+    local read = start_read()
     local count = find_compiled(space, index, key, iterator, offset, limit)
-    if count < 0 then return native.select(space, index, key, iterator, offset, limit) end
-    if count == 1 then return {(next_found(space))} end
-    copying = true
-    local found = new_table(count, 0)
-    for at = 1, count do
-        advance(cursor)
-        found[at] = from_bytes(cursor.bytes, cursor.size, space)
-    end
-    copying = false
-    release()
-    return found
+    local found = count >= 0 and take_all(count, space)
+    if found and read == reads then return found end
+    return native.select(space, index, key, iterator, offset, limit)
 end
 
 -- Each step looks for the tuple after the last one, so nothing is held between steps.
 local function step(_, walk)
     local space = catalog.space[walk.space]
     if walk.over or not (space and space.index[walk.index]) then return nil end
-    local tuple = walk.ahead or first(walk.space, walk.index, walk.key, walk.iterator, 0, walk.last)
-    walk.last, walk.ahead, walk.over = tuple, false, not tuple
+    local tuple = first(walk.space, walk.index, walk.key, walk.iterator, 0, walk.last)
+    walk.last, walk.over = tuple, not tuple
     if tuple then return walk, tuple end
     return nil
 end
@@ -162,18 +164,14 @@ end
 local function walk_over(space, index, key, options)
     local iterator = iterator_of(options, key)
     if type(key) == 'table' then key = box.tuple.new(key) end
-    local walk = {space = space, index = index, key = key, iterator = iterator, over = false}
     local after = type(options) == 'table' and page_start(options.after) or nil
-    if type(after) == 'string' then
-        walk.ahead = native.select(space, index, key, iterator, 0, 1, after)[1]
-        walk.over = not walk.ahead
-    else
-        -- A bad key is reported here, not at the first step.
-        if find_compiled(space, index, key, iterator, 0, 0, after) < 0 then
-            native.select(space, index, key, iterator, 0, 0, after)
-        end
-        walk.last = after
+    -- A bad key is reported here, not at the first step.
+    start_read()
+    if find_compiled(space, index, key, iterator, 0, 0, after) < 0 then
+        native.select(space, index, key, iterator, 0, 0, after)
     end
+    local walk =
+        {space = space, index = index, key = key, iterator = iterator, last = after, over = false}
     return fun.wrap(step, false, walk)
 end
 
@@ -287,8 +285,4 @@ function space_mt:frommap(map, options)
     return tuple
 end
 
-return {
-    ITERATORS = ITERATORS,
-    -- A request that was stopped at a limit may have been copying.
-    reset = function() copying = false end,
-}
+return {ITERATORS = ITERATORS}

@@ -31,13 +31,8 @@ local function make_schema()
     return schema
 end
 
-local function refresh()
-    data.reset()
-    catalog.refresh()
-end
-
 local function install()
-    refresh()
+    catalog.refresh()
     local api = {
         space = catalog.space, sequence = catalog.sequence, func = catalog.func,
         schema = make_schema(), index = table.copy(data.ITERATORS), once = once,
@@ -48,4 +43,4 @@ local function install()
     end
 end
 
-return {install = install, refresh = refresh}
+return {install = install, refresh = catalog.refresh}

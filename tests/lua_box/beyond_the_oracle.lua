@@ -1,0 +1,33 @@
+-- What Tarantool 2.6 lacks, and where Roundhouse differs from it.
+local checks = dofile(require('fio').dirname(arg[0]) .. '/support/init.lua')
+
+checks(function(is, fails)
+    local s = box.schema.space.create('pages', {core = 1, format = {{'id', 'unsigned'}}})
+    is(box.space._space:get(s.id).flags, {core = 1})
+    s:create_index('id')
+    local by_group = s:create_index('group', {parts = {field = 2, type = 'string'}, unique = false})
+    box.atomic({txn_isolation = 'read-committed'}, function()
+        for id = 1, 5 do s:insert{id, 'g'} end
+    end)
+
+    local page, position = by_group:select('g', {limit = 2, fetch_pos = true})
+    is(page, {{1, 'g'}, {2, 'g'}})
+    is(by_group:select('g', {limit = 1, after = position}), {{3, 'g'}})
+    is(by_group:select('g', {after = {4, 'g'}}), {{5, 'g'}})
+    is(by_group:pairs('g', {after = position}):length(), 3)
+    is(by_group:pairs('g', {after = page[1]}):length(), 4)
+    is({by_group:select('none', {fetch_pos = true})}, {{}})
+    fails('ITERATOR_POSITION', s.select, s, nil, {after = 'nonsense'})
+    fails('ILLEGAL_PARAMS', box.begin, {txn_isolation = 'loose'})
+
+    fails('UNSUPPORTED', box.schema.space.create, 'cold', {engine = 'vinyl'})
+    fails('UNSUPPORTED', s.create_index, s, 'path', {parts = {'id.inner'}})
+    fails('UNSUPPORTED', s.create_index, s, 'text', {parts = {{2, 'string', collation = 'unicode'}}})
+    fails('UNSUPPORTED', box.space._space.on_replace, box.space._space, print)
+    fails('UNSUPPORTED', box.atomic, function() s:delete(1) s:truncate() end)
+    is(s:len(), 5)
+    box.begin()
+    s:truncate()
+    box.rollback()
+    is(s:len(), 0)
+end)
