@@ -15,3 +15,4 @@ mod procedures;
 mod programs;
 mod tls;
 mod tools;
+mod lua_box;

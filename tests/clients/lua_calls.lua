@@ -68,7 +68,12 @@ function drop_index(space_id, id)
     return {box.space[space_id].index[id] == nil}
 end
 
-function alter_space(space_id, options)
-    box.space[space_id]:alter(options)
-    return {box.space[space_id]:format()}
+function alter_space(space_id, field_count, format)
+    local space = box.space[space_id]
+    if space.field_count == field_count then
+        space:format(format)
+    else
+        box.space._space:update(space_id, {{'=', 5, field_count}, {'=', 7, format}})
+    end
+    return {space.field_count, space:format()}
 end

@@ -99,5 +99,5 @@ def schema_call(kind, body):
     if space == wire.INDEXES and row and row[2] == f"index{row[1]}":
         return "put_index", [*row[:3], {"type": row[3], "parts": row[5], **row[4]}]
     if space == wire.SPACES and kind == wire.REPLACE:
-        return "alter_space", [row[0], {"field_count": row[4], "format": row[6]}]
+        return "alter_space", [row[0], row[4], row[6]]
     return None

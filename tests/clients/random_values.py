@@ -100,7 +100,8 @@ class Values:
         return self.rng.choice(self.palette.decimals)
 
     def uuid(self):
-        return ExtType(2, b"".join(self.rng.choice([b"\0\0\0\1", b"\xf0\0\0\0"]) for _ in range(4)))
+        # Tarantool's Lua refuses a UUID of the reserved variant, which 0xe0 and up would make.
+        return ExtType(2, b"".join(self.rng.choice([b"\0\0\0\1", b"\xb0\0\0\0"]) for _ in range(4)))
 
     def finite(self):
         roll = self.rng.random()

@@ -19,7 +19,7 @@ REQUESTS = 100_000
 LIVE_SPACES = 8
 
 
-def write_script(script, rng):
+def write_script(script, rng, requests):
     ids = itertools.count(512)
     spaces = [Space(script, rng, next(ids)) for _ in range(LIVE_SPACES)]
 
@@ -39,14 +39,14 @@ def write_script(script, rng):
         for space in spaces:
             space.check_every_index()
 
-    run_until(REQUESTS // 2)
+    run_until(requests // 2)
     script.restart()
     for slot, space in enumerate(spaces):
         space.check_every_index()
         # A number drawn by a failed insert is not logged, so it may be drawn again.
         if space.has_sequence:
             renew(slot)
-    run_until(REQUESTS)
+    run_until(requests)
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +57,7 @@ def script(tmp_path_factory):
         wire.Connection(peer.address) as oracle,
     ):
         recorded = Script(oracle)
-        write_script(recorded, random.Random(SEED))
+        write_script(recorded, random.Random(SEED), REQUESTS)
     return recorded
 
 

@@ -30,4 +30,17 @@ checks(function(is, fails)
     s:truncate()
     box.rollback()
     is(s:len(), 0)
+
+    -- Hot enough to be compiled, with finalizers that read in the middle of other reads.
+    box.atomic(function() for id = 1, 3000 do s:insert{id, 'n' .. id} end end)
+    local wrong = 0
+    local function read_other() wrong = wrong + (s:get(5)[2] == 'n5' and 0 or 1) end
+    for round = 1, 30000 do
+        local id = round % 2000 + 1
+        require('ffi').gc(require('ffi').new('char[1]'), read_other)
+        local found = s:select(id, {iterator = 'GE', limit = 3})
+        if s:get(id)[2] ~= 'n' .. id or found[3][2] ~= 'n' .. id + 2 then wrong = wrong + 1 end
+    end
+    collectgarbage()
+    is(wrong, 0)
 end)

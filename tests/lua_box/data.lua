@@ -62,6 +62,11 @@ checks(function(is, fails)
     box.atomic(function() for id = 1, 3000 do s:insert{id, 'n' .. id, id % 7} end end)
     is({#s:select(), by_age:count(0), by_age:count(3, 'GE')}, {3000, 428, 1714})
     is(by_name:pairs():length(), 3000)
+    for _, index in ipairs({by_age, by_name}) do
+        local drawn = {}
+        for seed = 1, 3000 do drawn[index:random(seed).id] = true end
+        is(require('fun').length(pairs(drawn)) > 1000, true)
+    end
 
     -- An iterator goes on from its last tuple, whatever has changed.
     local seen = {}
@@ -73,16 +78,4 @@ checks(function(is, fails)
     is(seen, {2995, 2996, 2998, 2999, 3000, 4000})
     local step, param, state = s:pairs()
     is({select(2, step(param, state)).id, select(2, step(param, state)).id}, {1, 2})
-
-    -- Hot enough to be compiled, with finalizers that read in the middle of other reads.
-    local wrong = 0
-    local function read_other() wrong = wrong + (s:get(5).name == 'n5' and 0 or 1) end
-    for round = 1, 30000 do
-        local id = round % 2000 + 1
-        require('ffi').gc(require('ffi').new('char[1]'), read_other)
-        local found = s:select(id, {iterator = 'GE', limit = 3})
-        if s:get(id).name ~= 'n' .. id or found[3].name ~= 'n' .. id + 2 then wrong = wrong + 1 end
-    end
-    collectgarbage()
-    is(wrong, 0)
 end)

@@ -91,12 +91,12 @@ local function find_compiled(space, index, key, iterator, offset, limit, after)
     return select_compiled(space, index, iterator, offset, limit, bytes, size)
 end
 
-local function first(space, index, key, iterator, offset, after)
+local function first(space, index, key, iterator, after)
     local read = start_read()
-    local count = find_compiled(space, index, key, iterator, offset, 1, after)
+    local count = find_compiled(space, index, key, iterator, 0, 1, after)
     local tuple = count > 0 and take_tuple(next_size(), space) or nil
     if count >= 0 and read == reads then return tuple end
-    return native.select(space, index, key, iterator, offset, 1, after)[1]
+    return native.select(space, index, key, iterator, 0, 1, after)[1]
 end
 
 -- The commonest count has no loop, which would end its caller's trace.
@@ -155,7 +155,7 @@ end
 local function step(_, walk)
     local space = catalog.space[walk.space]
     if walk.over or not (space and space.index[walk.index]) then return nil end
-    local tuple = first(walk.space, walk.index, walk.key, walk.iterator, 0, walk.last)
+    local tuple = first(walk.space, walk.index, walk.key, walk.iterator, walk.last)
     walk.last, walk.over = tuple, not tuple
     if tuple then return walk, tuple end
     return nil
@@ -221,7 +221,7 @@ local function extreme(self, key, iterator)
     if self.type ~= 'TREE' then
         check.fail('UNSUPPORTED_INDEX_FEATURE', "Index '%s' has no order", self.name)
     end
-    return first(space, index, key, iterator, 0)
+    return first(space, index, key, iterator)
 end
 
 function index_mt:min(key) return extreme(self, key, EQ) end
@@ -231,9 +231,7 @@ function index_mt:bsize() return native.index_bsize(ids_of(self)) end
 
 function index_mt:random(seed)
     local space, index = ids_of(self)
-    local len = native.len(space)
-    if len == 0 then return nil end
-    return first(space, index, nil, ALL, tonumber((seed or math.random(len)) % len))
+    return native.sample(space, index, tonumber(seed) or math.random(2 ^ 32))
 end
 
 function space_mt:get(key) return get(id_of(self), 0, key) end
@@ -263,7 +261,7 @@ for _, methods in ipairs({space_mt, index_mt}) do methods.__ipairs = methods.pai
 
 function space_mt:auto_increment(fields)
     local id = id_of(self)
-    local last = first(id, 0, nil, REQ, 0)
+    local last = first(id, 0, nil, REQ)
     check.kind(fields, 'the fields', 'table')
     local tuple = table.move(fields, 1, table.maxn(fields), 2, {last and last[1] + 1 or 1})
     return native.insert(id, 0, tuple)

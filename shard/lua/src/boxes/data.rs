@@ -9,7 +9,7 @@ use roundhouse_formats::iproto::request::SpaceRequest;
 use roundhouse_formats::msgpack::{Pack, Reader};
 use roundhouse_spaces::data::Data;
 
-use super::{catalog, compiled, id_argument, push_optional};
+use super::{catalog, compiled, id_argument};
 use crate::encode::{encode, encode_tuple, with_buffer};
 use crate::runtime::with_access;
 use crate::state::Module;
@@ -27,6 +27,7 @@ pub const MODULE: Module = Module {
             (c"get", get),
             (c"select", select),
             (c"count", count),
+            (c"sample", sample),
             (c"len", |stack| measure(stack, |access, space| access.count(space))),
             (c"bsize", |stack| measure(stack, |access, space| access.tuple_bytes(space))),
             (c"index_bsize", |stack| {
@@ -70,12 +71,31 @@ fn get(stack: Stack) -> Outcome {
     let (space, index) = (id_argument(stack, 1)?, id_argument(stack, 2)?);
     with_buffer(|buffer| {
         encode_key(stack, 3, buffer)?;
-        let found = with_access(|access| {
-            access.get(space, index, buffer, |tuple| tuple.map(<[u8]>::to_vec))
-        })?;
-        push_optional(stack, found.as_deref(), space);
-        Ok(found.is_some().into())
+        with_buffer(|out| {
+            let keep = |tuple: Option<&[u8]>| out.extend_from_slice(tuple.unwrap_or_default());
+            with_access(|access| access.get(space, index, buffer, keep))?;
+            return_any(stack, out, space)
+        })
     })
+}
+
+/// (space, index, seed)
+fn sample(stack: Stack) -> Outcome {
+    let (space, index) = (id_argument(stack, 1)?, id_argument(stack, 2)?);
+    let seed = stack.number_argument(3)? as u64;
+    with_buffer(|out| {
+        with_access(|access| access.sample(space, index, seed, out))?;
+        return_any(stack, out, space)
+    })
+}
+
+/// Returns a tuple, or for no bytes no value.
+#[inline]
+fn return_any(stack: Stack, bytes: &[u8], space: u32) -> Outcome {
+    if !bytes.is_empty() {
+        tuple::push(stack, bytes, space);
+    }
+    Ok((!bytes.is_empty()).into())
 }
 
 /// Gives `work` the select that (space, index, key, iterator) describe, and a buffer.
@@ -157,11 +177,7 @@ fn write(stack: Stack, request_kind: u64) -> Outcome {
             if is_system_space(space) {
                 catalog::refresh(stack);
             }
-            if out.is_empty() {
-                return Ok(0);
-            }
-            tuple::push(stack, out, space);
-            Ok(1)
+            return_any(stack, out, space)
         })
     })
 }

@@ -147,6 +147,19 @@ impl Index {
         likely
     }
 
+    /// Some tuple. Every one can come up, but not quite equally often.
+    pub fn sample(&self, seed: u64) -> Option<Handle> {
+        let spread = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        match &self.table {
+            Table::Tree(tree) => tree.sample(spread).map(|(_, handle)| handle),
+            Table::Hash(table) => [spread, 0].into_iter().find_map(|from| {
+                let mut found = None;
+                table.scan(from, |_| false, |handle| found.replace(handle).is_some());
+                found
+            }),
+        }
+    }
+
     /// Up to `count` tuples from `start` on. A TREE stops early where the rank leaves `only_rank`.
     pub fn collect(
         &self,

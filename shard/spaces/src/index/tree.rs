@@ -245,6 +245,19 @@ impl Tree {
         self.bytes
     }
 
+    /// An entry that `choices` picks, a digit for each level.
+    pub fn sample(&self, mut choices: u64) -> Option<Entry> {
+        let mut node = &self.root;
+        loop {
+            let len = node.entries().len() as u64;
+            let at = choices.checked_rem(len)? as usize;
+            match node {
+                Node::Inner(inner) => (node, choices) = (&inner.children[at], choices / len),
+                Node::Leaf(leaf) => return Some(leaf.get(at)),
+            }
+        }
+    }
+
     /// The first entry at or after the place.
     #[inline(always)]
     pub fn seek(&self, rank: u64, before: impl Fn(Handle) -> bool) -> Option<Entry> {

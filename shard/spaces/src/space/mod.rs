@@ -126,6 +126,10 @@ impl Space {
         self.index(index).map(Index::bytes)
     }
 
+    pub fn sample(&self, index: u32, seed: u64) -> roundhouse_formats::Result<Option<&[u8]>> {
+        Ok(self.index(index)?.sample(seed).map(|handle| self.tuples.get(handle)))
+    }
+
     pub fn outline(&self) -> Outline {
         Outline {
             id: self.def.id,

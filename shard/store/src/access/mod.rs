@@ -19,7 +19,7 @@ use foldhash::HashMap;
 use futures::channel::oneshot;
 use futures::future::{Either, select};
 use roundhouse_cores::{Fiber, Fibers, Yielding};
-use roundhouse_formats::definition::is_system_space;
+use roundhouse_formats::definition::{is_system_space, iterator};
 use roundhouse_formats::iproto::request::SpaceRequest;
 use roundhouse_formats::{Code, Error, Result, refuse};
 use roundhouse_io::folder::Setback;
@@ -340,6 +340,19 @@ impl Access {
     pub fn index_bytes(&self, space: u32, index: u32) -> Result<u64> {
         self.count(space)?;
         Ok(self.state().space(view_source(space).unwrap_or(space)).index_bytes(index)? as u64)
+    }
+
+    /// Appends a tuple that `seed` picks, unless the space is empty.
+    pub fn sample(&self, space: u32, index: u32, seed: u64, out: &mut Vec<u8>) -> Result<()> {
+        let count = self.count(space)?;
+        if is_system_space(space) || self.overlay(space)?.is_some() {
+            // Only a select knows which tuples this reader sees.
+            let (offset, iterator) = (seed.checked_rem(count).unwrap_or(0) as u32, iterator::ALL);
+            let all = SpaceRequest { space, index, key: &[0x90], iterator, ..Default::default() };
+            return self.select(&SpaceRequest { offset, limit: 1, ..all }, out).map(drop);
+        }
+        out.extend_from_slice(self.state().space(space).sample(index, seed)?.unwrap_or_default());
+        Ok(())
     }
 
     /// Has `triggers` called around each write to a space, from any client, or stops that. The
