@@ -47,6 +47,8 @@ checks(function(is, fails)
     user.grant('ann', 'execute', 'function', 'add_note')
     is(su('ann', add_note.call, add_note, {2}), {2})
     add_note:drop()
+    box.schema.func.create('sum', {body = 'function(a, b) return a + b end'})
+    is(box.func.sum:call{1, 2}, 3)
     is({box.func.add_note, box.schema.func.exists('add_note')}, {nil, false})
 
     user.disable('ann')

@@ -57,7 +57,7 @@ pub fn stored_files(data: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 }
 
 /// A value for `--cores` that puts `count` shards on the CPUs that this process may use.
-fn core_list(count: usize) -> String {
+pub fn core_list(count: usize) -> String {
     let allowed = nix::sched::sched_getaffinity(Pid::this()).unwrap();
     let cpus = (0..nix::sched::CpuSet::count()).filter(|&cpu| allowed.is_set(cpu).unwrap());
     cpus.cycle().take(count).map(|cpu| cpu.to_string()).collect::<Vec<_>>().join(",")

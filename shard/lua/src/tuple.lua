@@ -28,8 +28,10 @@ end
 
 local function field(tuple, number)
     local found = peek(tuple, number - 1, peeked)
-    if found == 0 then return peeked.number end
-    if found == 1 then return ffi_string(tuple.__bytes + peeked.offset, peeked.len) end
+    -- Read at once, since a branch or an allocation may run a finalizer that peeks too.
+    local value, offset, len = peeked.number, peeked.offset, peeked.len
+    if found == 0 then return value end
+    if found == 1 then return ffi_string(tuple.__bytes + offset, len) end
     if found == 2 then return nil end
     if found == 3 then return NULL end
     if found == 6 then return (native.fields(tuple, number, number)) end

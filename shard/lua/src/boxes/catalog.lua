@@ -64,7 +64,10 @@ local function sequence_fields(row)
 end
 
 local function function_fields(row)
-    return {id = row[1], uid = row[2], name = row[3], setuid = row[4] == 1, language = row[5]}
+    return {
+        id = row[1], uid = row[2], name = row[3], setuid = row[4] == 1, language = row[5],
+        body = row[6] ~= '' and row[6] or nil,
+    }
 end
 
 local function describe_each(rows, describe)

@@ -7,8 +7,8 @@ use roundhouse_formats::definition::SpaceDef;
 use roundhouse_spaces::data::Data;
 use roundhouse_spaces::schema::{Schema, rows};
 
-use super::{push_export, push_list};
-use crate::runtime::with_access;
+use super::push_list;
+use crate::runtime::{push_function, with_access};
 use crate::state::Module;
 use crate::tuple::{self, NO_FORMAT};
 use crate::{Outcome, Stack};
@@ -31,7 +31,7 @@ extern "C" fn version() -> i32 {
 
 /// Brings `box.space` and the like up to date.
 pub fn refresh(stack: Stack) {
-    push_export(stack, MODULE.name, c"refresh");
+    push_function(stack, MODULE.name, c"refresh");
     stack.call(0, 0);
 }
 

@@ -11,7 +11,7 @@ use roundhouse_store::{Access, Replacement, SequenceStep};
 use super::{id_argument, push_list, push_replacement};
 use crate::decode::push_int;
 use crate::encode::encode_tuple;
-use crate::runtime::with_access;
+use crate::runtime::{push_procedure, with_access};
 use crate::state::Module;
 use crate::{Options, Outcome, Stack, value};
 
@@ -44,10 +44,13 @@ pub const MODULE: Module = Module {
                 let kind = stack.text(2).unwrap_or_default();
                 plan(stack, |data, id| changes::revoke_all(data, &kind, id))
             }),
-            (c"check_function", |stack| {
+            (c"find_procedure", |stack| {
                 let name = stack.text(1).unwrap_or_default();
-                with_access(|access| access.schema().check_function(access.user(), &name))?;
-                Ok(0)
+                let (schema, user) = with_access(|access| Ok((access.schema(), access.user())))?;
+                schema.check_function(user, &name)?;
+                stack.set_top(0);
+                push_procedure(stack, schema.function_named(&name), name.as_bytes())?;
+                Ok(stack.top())
             }),
             (c"sequence_current", |stack| step_sequence(stack, SequenceStep::Current)),
             (c"sequence_next", |stack| step_sequence(stack, SequenceStep::Next)),

@@ -38,20 +38,15 @@ schema.drop = changes.exclusive(function(name, options)
     changes.apply(changes.revoke_all(row.id, 'function'), changes.step('_func', row))
 end)
 
--- Finds 'a.b.c' or 'a.b:c' from the globals, with the object of the latter.
-local function resolve(name)
-    local object, found = nil, _G
-    for key in name:gmatch('[^.:]+') do object, found = found, found and found[key] end
-    if not found then check.fail('NO_SUCH_PROC', "Procedure '%s' is not defined", name) end
-    if not name:find(':') then return found end
-    return function(...) return found(object, ...) end
-end
-
 function schema.call(name, ...)
     local func = check.exists(catalog.func[name], 'NO_SUCH_FUNCTION', 'Function', name)
-    changes.check_function(func.name)
-    if func.setuid then return box.session.su(func.uid, resolve(func.name), ...) end
-    return resolve(func.name)(...)
+    local procedure, object = changes.find_procedure(func.name)
+    local function call(...)
+        if object then return procedure(object, ...) end
+        return procedure(...)
+    end
+    if func.setuid then return box.session.su(func.uid, call, ...) end
+    return call(...)
 end
 
 function catalog.func_mt:drop(options) schema.drop(check.id(self), options) end

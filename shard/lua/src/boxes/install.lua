@@ -2,6 +2,7 @@
 local catalog = require('internal.box.catalog')
 local check = require('internal.box.check')
 local data = require('internal.box.data')
+require('internal.box.triggers')
 
 local function once(key, action, ...)
     check.kind(key, "box.once's key", 'string')

@@ -9,7 +9,7 @@ mod sql;
 mod transactions;
 mod triggers;
 
-use std::ffi::{CStr, c_int};
+use std::ffi::c_int;
 
 use roundhouse_store::Replacement;
 pub use sql::statements;
@@ -35,15 +35,6 @@ pub(crate) const ALL: &[Module] = &[
 
 fn id_argument(stack: Stack, at: c_int) -> Outcome<u32> {
     stack.number_argument(at).map(|id| id as u32)
-}
-
-/// Pushes a function of a module that is loaded.
-fn push_export(stack: Stack, module: &CStr, name: &CStr) {
-    stack.push_registered(c"_LOADED");
-    stack.get_field(-1, module);
-    stack.get_field(-1, name);
-    stack.replace(-3);
-    stack.pop(1);
 }
 
 /// A space's tuples have its id as their format.

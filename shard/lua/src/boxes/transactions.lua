@@ -2,7 +2,7 @@
 local native = ...
 local ffi = require('ffi')
 local check = require('internal.box.check')
-local edit = require('internal.box.triggers').edit
+local edit = require('internal.edit_triggers')
 
 local is_open = ffi.cast('bool (*)(void)', native.is_open)
 local try_begin = ffi.cast('bool (*)(void)', native.try_begin)

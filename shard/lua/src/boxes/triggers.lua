@@ -2,6 +2,7 @@
 local native = ...
 local catalog = require('internal.box.catalog')
 local check = require('internal.box.check')
+local edit = require('internal.edit_triggers')
 local is_tuple = require('internal.tuple').is
 
 local REQUESTS = {[2] = 'INSERT', [3] = 'REPLACE', [4] = 'UPDATE', [5] = 'DELETE', [9] = 'UPSERT'}
@@ -10,24 +11,6 @@ local triggers = {}
 
 -- By space object, so a dropped space takes its triggers along.
 local settings = setmetatable({}, {__mode = 'k'})
-
--- Returns `list` with `new` first, or in place of `old`. It is a copy, so triggers may change the
--- list that is being run.
-function triggers.edit(list, new, old)
-    for _, given in ipairs({new or print, old or print}) do
-        if given ~= nil and type(given) ~= 'function' then error('a trigger is a function', 3) end
-    end
-    local copy, at = table.copy(list), 1
-    if old ~= nil then
-        while copy[at] ~= old do
-            if not copy[at] then error('there is no such trigger', 3) end
-            at = at + 1
-        end
-        table.remove(copy, at)
-    end
-    if new ~= nil then table.insert(copy, at, new) end
-    return copy
-end
 
 local function settings_of(space)
     check.id(space)
@@ -46,7 +29,7 @@ for _, name in ipairs({'on_replace', 'before_replace'}) do
     catalog.space_mt[name] = function(space, new, old)
         local list = settings_of(space)[name]
         if new == nil and old == nil then return table.copy(list) end
-        change(space, name, triggers.edit(list, new, old))
+        change(space, name, edit(list, new, old))
         return new
     end
 end

@@ -6,8 +6,8 @@ use std::rc::Rc;
 use roundhouse_formats::Result;
 use roundhouse_store::{Access, Replacement, Triggers};
 
-use super::{id_argument, push_export, push_optional};
-use crate::runtime::{current_state, with_access};
+use super::{id_argument, push_optional};
+use crate::runtime::{current_state, push_function, with_access};
 use crate::state::Module;
 use crate::{Stack, error, tuple};
 
@@ -30,7 +30,7 @@ pub fn call_back(module: &CStr, name: &CStr, push: impl FnOnce(Stack)) -> Result
     let stack = unsafe { Stack::new(current_state()) };
     let top = stack.top();
     stack.reserve(16)?;
-    push_export(stack, module, name);
+    push_function(stack, module, name);
     push(stack);
     let result = match stack.try_call(stack.top() - top - 1, 1) {
         true => Ok(tuple::bytes(stack, -1).map(<[u8]>::to_vec)),

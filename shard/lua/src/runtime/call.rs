@@ -8,7 +8,7 @@ use roundhouse_formats::iproto::request::NamedRequest;
 use roundhouse_formats::msgpack::{Pack, Reader};
 use roundhouse_formats::{Result, refuse};
 use roundhouse_spaces::data::Data;
-use roundhouse_spaces::schema::{Right, Schema};
+use roundhouse_spaces::schema::{Function, Right, Schema};
 
 use super::context::Context;
 use super::{Runtime, push_function};
@@ -24,16 +24,7 @@ impl Runtime {
         let owner = stored.filter(|stored| stored.setuid).map(|stored| stored.owner);
         owner.inspect(|&owner| access.set_user(owner));
         let result = context.protect(|stack| {
-            match stored.filter(|stored| !stored.body.is_empty()) {
-                Some(stored) => {
-                    push_function(stack, c"internal.call", c"stored");
-                    stack.push_bytes(&stored.name);
-                    stack.push_bytes(&stored.body);
-                    stack.push_bool(stored.is_sandboxed);
-                    stack.call(3, 1);
-                }
-                None => push_named(stack, call.name)?,
-            }
+            push_procedure(stack, stored, call.name)?;
             finish(context, stack, call.arguments, out)
         });
         owner.inspect(|_| access.set_user(caller));
@@ -78,6 +69,22 @@ impl Runtime {
             finish(context, stack, eval.arguments, out)
         })
     }
+}
+
+/// Pushes, on an empty stack, the function that a call of `name` runs, and any object of a method.
+#[inline]
+pub fn push_procedure(stack: Stack, stored: Option<&Function>, name: &[u8]) -> Outcome<()> {
+    match stored.filter(|stored| !stored.body.is_empty()) {
+        Some(stored) => {
+            push_function(stack, c"internal.call", c"stored");
+            stack.push_bytes(&stored.name);
+            stack.push_bytes(&stored.body);
+            stack.push_bool(stored.is_sandboxed);
+            stack.call(3, 1);
+        }
+        None => push_named(stack, name)?,
+    }
+    Ok(())
 }
 
 /// Pushes what a name such as `a.b` stands for. For `a.b:c` the object follows it.

@@ -23,6 +23,7 @@ use roundhouse_formats::msgpack::{self, Reader, Value};
 use roundhouse_formats::{Code, Result};
 use roundhouse_store::{Access, Database};
 
+pub(crate) use self::call::push_procedure;
 pub use self::configure::{Host, StoreOptions};
 use self::context::{Context, Thread};
 pub use self::events::{Events, Watcher};
@@ -34,6 +35,7 @@ const MODULES: &[Module] = &[
     Module::in_lua(c"internal.call", include_str!("call.lua")),
     Module::in_lua(c"internal.cfg_options", include_str!("cfg_options.lua")),
     Module::in_lua(c"internal.channel", include_str!("channel.lua")),
+    Module::in_lua(c"internal.edit_triggers", include_str!("edit_triggers.lua")),
     Module::in_lua(c"internal.program", include_str!("program.lua")),
     Module::in_lua(c"internal.trigger_list", include_str!("trigger_list.lua")),
     Module::in_lua(c"fiber", "return require('internal.fiber').public"),
@@ -191,7 +193,7 @@ fn release(place: c_int) {
 }
 
 /// Pushes a function of a built-in module.
-fn push_function(stack: Stack, module: &CStr, name: &CStr) {
+pub(crate) fn push_function(stack: Stack, module: &CStr, name: &CStr) {
     stack.push_registered(c"_LOADED");
     if stack.get_field(-1, module) == ffi::LUA_TNIL {
         stack.pop(1);

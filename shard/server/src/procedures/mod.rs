@@ -99,7 +99,7 @@ pub struct Procedures {
     connections: RefCell<HashMap<u64, Rc<Connection>>>,
     /// By kind of request.
     started: [Cell<u64>; kind::ROLLBACK as usize + 1],
-    sql: Statements,
+    sql: Rc<Statements>,
     waiting: RefCell<VecDeque<Waiting>>,
     /// By client, then by stream id.
     streams: RefCell<HashMap<u64, HashMap<u64, Rc<Stream>>>>,
@@ -115,7 +115,7 @@ impl Procedures {
             lua,
             connections: RefCell::default(),
             started: Default::default(),
-            sql: Statements::default(),
+            sql: roundhouse_lua::boxes::statements(),
             waiting: RefCell::default(),
             streams: RefCell::default(),
             gathered: RefCell::default(),
