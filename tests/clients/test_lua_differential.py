@@ -36,8 +36,10 @@ def test_the_calls_reach_many_outcomes(script):
 def test_roundhouse_answers_as_tarantool_does(script, shards, tmp_path):
     with servers.roundhouse(tmp_path, shards) as server:
         for number, (exchange, actual) in enumerate(script.replay(server)):
-            assert agree(exchange, actual), (
-                f"DIFFERENTIAL_SEED={SEED}, request {number}: {wire.unpack(exchange.body)}\n"
-                f"Tarantool:  {exchange.expected}\nRoundhouse: {actual}"
-            )
+            if not agree(exchange, actual):
+                pytest.fail(
+                    f"DIFFERENTIAL_SEED={SEED}, request {number}: {wire.unpack(exchange.body)}\n"
+                    f"Tarantool:  {exchange.expected}\nRoundhouse: {actual}",
+                    pytrace=False,
+                )
     assert number + 1 == script.length >= REQUESTS

@@ -177,8 +177,10 @@ end
 
 local function count(space, index, key, options)
     local iterator = iterator_of(options, key)
-    if iterator == ALL and is_empty(key) then return native.len(space) end
-    return native.count(space, index, key, iterator)
+    if iterator ~= ALL then return native.count(space, index, key, iterator) end
+    -- As in Tarantool, the key is only checked.
+    native.select(space, index, key, iterator, 0, 0)
+    return native.len(space)
 end
 
 local function ids_of(index)
