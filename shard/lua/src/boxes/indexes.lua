@@ -43,7 +43,7 @@ local function locate(space, field)
     return number - 1, path ~= '' and path or nil
 end
 
--- Returns a list of tables, from any spelling of the parts.
+-- Returns a list of tables from any spelling of the parts, and whether that was the flat one.
 local function listed(parts)
     if parts.field or parts.type or parts.is_nullable ~= nil or parts.collation then
         return {parts}
@@ -54,11 +54,11 @@ local function listed(parts)
         local part = parts[at]
         if is_flat then
             local kind = check.kind(parts[at + 1], "a part's type", 'string')
-            part = {check.kind(part, "a part's field", 'number'), kind, is_nullable = false}
+            part = {check.kind(part, "a part's field", 'number'), kind}
         end
         table.insert(list, type(part) == 'table' and part or {part})
     end
-    return list
+    return list, is_flat
 end
 
 local function part_row(space, format, given)
@@ -66,8 +66,8 @@ local function part_row(space, format, given)
     local field, path = locate(space, part.field or part[1] or part.fieldno)
     local declared = format[field + 1] or {}
     local kind = check.kind(part.type or part[2] or declared.type or 'scalar', 'a type', 'string')
-    if part.is_nullable == nil then part.is_nullable = declared.is_nullable end
-    part.is_nullable = check.kind(part.is_nullable or false, 'is_nullable', 'boolean') or nil
+    if part.is_nullable == nil then part.is_nullable = declared.is_nullable or nil end
+    check.kind(part.is_nullable or false, 'is_nullable', 'boolean')
     part[1], part[2], part.fieldno, part.field, part.path = nil, nil, nil, field, path or part.path
     part.type = OLD_TYPE_NAMES[kind:lower()] or kind:lower()
     part.collation = changes.collation_id(part.collation)
@@ -76,8 +76,10 @@ end
 
 -- Parts that say no more than a field and a type are stored as pairs, which old clients need.
 local function parts_row(space, parts)
-    local format, maps, as_pairs, plain = space:format(), {}, {}, true
-    for at, given in ipairs(listed(parts)) do
+    local list, is_flat = listed(parts)
+    -- Flat parts take nothing from the format.
+    local format, maps, as_pairs, plain = is_flat and {} or space:format(), {}, {}, true
+    for at, given in ipairs(list) do
         local part = part_row(space, format, given)
         maps[at], as_pairs[at] = part, {part.field, part.type}
         for key in pairs(part) do plain = plain and (key == 'field' or key == 'type') end
