@@ -78,7 +78,7 @@ class LuaScript(Script):
             arguments[0] = key[0]
         if kind == wire.SELECT:
             limit, iterator = fields.get(wire.LIMIT), fields[wire.ITERATOR]
-            if type(limit) is not int:
+            if type(limit) is not int or any(map(is_huge_float, key)):
                 return None
             if iterator < len(ITERATORS) and rng.random() < 0.5:
                 iterator = ITERATORS[iterator]
@@ -89,6 +89,11 @@ class LuaScript(Script):
                 methods += ["get", *(["min", "max"] if wire.INDEX in fields else [])]
             method = rng.choice(methods)
         return [method, fields[wire.SPACE], fields.get(wire.INDEX), *arguments]
+
+
+def is_huge_float(value):
+    """See "Lua" in PEER_BUGS.md."""
+    return type(value) is float and abs(value) >= 2**63
 
 
 def schema_call(kind, body):
