@@ -1,9 +1,12 @@
 -- What Tarantool 2.6 lacks, and where Roundhouse differs from it.
 local checks = dofile(require('fio').dirname(arg[0]) .. '/support/init.lua')
+local fiber = require('fiber')
 
 checks(function(is, fails)
     local s = box.schema.space.create('pages', {core = 1, format = {{'id', 'unsigned'}}})
     is(box.space._space:get(s.id).flags, {core = 1})
+    s:alter{field_count = 2}
+    is(s.field_count, 2)
     s:create_index('id')
     local by_group = s:create_index('group', {parts = {field = 2, type = 'string'}, unique = false})
     box.atomic({txn_isolation = 'read-committed'}, function()
@@ -22,7 +25,7 @@ checks(function(is, fails)
 
     fails('UNSUPPORTED', box.schema.space.create, 'cold', {engine = 'vinyl'})
     fails('UNSUPPORTED', s.create_index, s, 'path', {parts = {'id.inner'}})
-    fails('UNSUPPORTED', s.create_index, s, 'text', {parts = {{2, 'string', collation = 'unicode'}}})
+    fails('UNSUPPORTED', s.create_index, s, 'text', {parts = {{2, collation = 'unicode'}}})
     fails('UNSUPPORTED', box.space._space.on_replace, box.space._space, print)
     fails('UNSUPPORTED', box.atomic, function() s:delete(1) s:truncate() end)
     is(s:len(), 5)
@@ -30,6 +33,20 @@ checks(function(is, fails)
     s:truncate()
     box.rollback()
     is(s:len(), 0)
+
+    -- Fibers that change the schema at once take turns.
+    local runs, workers = 0, {}
+    for at = 1, 4 do
+        workers[at] = fiber.new(function()
+            box.once('counted', function(amount) runs = runs + amount end, 1)
+            local shared = box.schema.space.create('shared', {if_not_exists = true})
+            shared:create_index('id', {if_not_exists = true})
+            box.schema.sequence.create('own' .. at)
+        end)
+        workers[at]:set_joinable(true)
+    end
+    for _, worker in ipairs(workers) do is({worker:join()}, {true}) end
+    is({runs, box.space._sequence:len()}, {1, 4})
 
     -- Hot enough to be compiled, with finalizers that read in the middle of other reads.
     box.atomic(function() for id = 1, 3000 do s:insert{id, 'n' .. id} end end)

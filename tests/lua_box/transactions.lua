@@ -57,7 +57,8 @@ checks(function(is, fails)
     a:delete(5)
     fails('TUPLE_FOUND', a.insert, a, {5})
     is({a:get(5) == nil, b:get(5), #a:on_replace()}, {true, {5}, 1})
-    is(heard, {{false, {5}, 'a', 'INSERT'}, {{5}, false, 'a', 'DELETE'}, {false, {5}, 'a', 'INSERT'}})
+    local inserted = {false, {5}, 'a', 'INSERT'}
+    is(heard, {inserted, {{5}, false, 'a', 'DELETE'}, inserted})
     a:run_triggers(false)
     is(a:insert{5}, {5})
     a:run_triggers(true)
@@ -87,14 +88,25 @@ checks(function(is, fails)
     function answer(_, new) a:replace(new) end
     fails('SUB_STMT_MAX', a.insert, a, {9})
     is(box.is_in_txn(), false)
+
+    -- Triggers see other clients' writes too.
+    box.cfg{listen = 'unix/:./iproto.sock'}
+    box.schema.user.grant('guest', 'read,write', 'universe')
+    local remote = require('net.box').connect('unix/:./iproto.sock').space.a
+    function answer(_, new) b:insert(new) return new:update{{'=', 2, box.session.user()}} end
+    is({remote:insert{20}, b:get(20)}, {{20, 'guest'}, {20}})
+    fails('TUPLE_FOUND', remote.replace, remote, {20})
     a:drop()
 
-    is(box.execute('CREATE TABLE t (id INT PRIMARY KEY AUTOINCREMENT, name STRING)'), {row_count = 1})
-    is(box.execute('INSERT INTO t VALUES (NULL, ?)', {'x'}), {row_count = 1, autoincrement_ids = {1}})
+    is(box.execute('CREATE TABLE t (id INT PRIMARY KEY AUTOINCREMENT, name STRING)'),
+        {row_count = 1})
+    is(box.execute('INSERT INTO t VALUES (NULL, ?)', {'x'}),
+        {row_count = 1, autoincrement_ids = {1}})
     is(box.space.T:get(1).NAME, 'x')
     local query = box.prepare('SELECT name FROM t WHERE id = :id')
     is({query.param_count, query.params}, {1, {{name = ':id', type = 'ANY'}}})
-    is(query:execute{{[':id'] = 1}}, {metadata = {{name = 'NAME', type = 'string'}}, rows = {{'x'}}})
+    is(query:execute{{[':id'] = 1}},
+        {metadata = {{name = 'NAME', type = 'string'}}, rows = {{'x'}}})
     is(box.execute(query.stmt_id, {2}).rows, {})
     query:unprepare()
     is(select(2, box.execute(query.stmt_id)).code, box.error.WRONG_QUERY_ID)
