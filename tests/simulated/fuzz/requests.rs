@@ -27,6 +27,9 @@ pub async fn run_valid(process: &Process<'_>, seeds: Vec<Seed>) {
     }
 }
 
+/// The rig's largest tuple, and the room that a request has beside it.
+const REQUEST_BYTES_MAX: usize = 2 << 20;
+
 fn frames(mut input: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         let frame;
@@ -80,8 +83,8 @@ pub async fn send_mutants(process: &Process<'_>, random: &mut Rng, seeds: &[Seed
         let output = connection.finish().await;
         let accepted = |frame| Reply::decode(frame).unwrap().error().is_none();
         let replies: Vec<_> = frames(&output).map(accepted).collect();
-        // A broken length gets a reply of its own.
-        let asked = frames(&input).count();
+        // A length that is broken, or over the limit, gets a reply of its own and ends the session.
+        let asked = frames(&input).take_while(|frame| frame.len() <= REQUEST_BYTES_MAX).count();
         assert!(
             (asked..=asked + 1).contains(&replies.len()),
             "{} replies to {asked}",
