@@ -149,6 +149,8 @@ pub struct Details {
     pub class: Option<String>,
     /// The name that a program gave to an error of the class `CustomError`.
     pub custom_type: Option<String>,
+    /// Named facts for programs, such as the `object_name` that access was denied to.
+    pub payload: Vec<(String, String)>,
     pub errno: u32,
     /// The file and line of the program that raised it.
     pub place: Option<(String, u32)>,

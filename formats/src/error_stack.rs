@@ -15,22 +15,29 @@ const ERRNO: u64 = 4;
 const CODE: u64 = 5;
 const FIELDS: u64 = 6;
 const CUSTOM_TYPE: &str = "custom_type";
-/// Clients insist on a file, so this stands for none.
+/// Clients insist on a file and a line, so the first line of this stands for none.
 const NO_FILE: &str = "roundhouse";
 
 pub fn pack(error: &Error, out: &mut Vec<u8>) {
     out.pack_map(1).pack_uint(STACK).pack_array(error.chain().count() as u32);
     for details in error.chain() {
         let (file, line) =
-            details.place.as_ref().map_or((NO_FILE, 0), |(file, line)| (file, *line));
-        out.pack_map(6 + u32::from(details.custom_type.is_some()));
+            details.place.as_ref().map_or((NO_FILE, 1), |(file, line)| (file, *line));
+        let fields = details.payload.len() as u32 + u32::from(details.custom_type.is_some());
+        out.pack_map(6 + fields.min(1));
         out.pack_uint(CLASS).pack_str(details.class());
         out.pack_uint(FILE).pack_str(file).pack_uint(LINE).pack_uint(line.into());
         out.pack_uint(MESSAGE).pack_str(&details.message);
         out.pack_uint(ERRNO).pack_uint(details.errno.into());
         out.pack_uint(CODE).pack_uint(details.code.0.into());
+        if fields > 0 {
+            out.pack_uint(FIELDS).pack_map(fields);
+        }
         if let Some(name) = &details.custom_type {
-            out.pack_uint(FIELDS).pack_map(1).pack_str(CUSTOM_TYPE).pack_str(name);
+            out.pack_str(CUSTOM_TYPE).pack_str(name);
+        }
+        for (name, value) in &details.payload {
+            out.pack_str(name).pack_str(value);
         }
     }
 }
@@ -66,10 +73,11 @@ fn decode_one(reader: &mut Reader) -> Result<Details, Malformed> {
             CODE => details.code = Code(reader.uint()? as u32),
             FIELDS => {
                 for _ in 0..reader.map()? {
-                    if reader.str()? == CUSTOM_TYPE.as_bytes() {
-                        details.custom_type = Some(text(reader)?);
-                    } else {
-                        reader.skip(1)?;
+                    match (text(reader)?, text(&mut Reader::new(reader.value()?))) {
+                        (name, value) if name == CUSTOM_TYPE => details.custom_type = Some(value?),
+                        (name, Ok(value)) => details.payload.push((name, value)),
+                        // Only texts are kept.
+                        (_, Err(_)) => {}
                     }
                 }
             }

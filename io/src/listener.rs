@@ -63,8 +63,11 @@ fn bind_tcp(host_and_port: &str) -> io::Result<(OwnedFd, Address)> {
 }
 
 fn bind_unix(path: &Path, mode: Option<u32>) -> io::Result<OwnedFd> {
-    let is_socket = path.symlink_metadata().is_ok_and(|found| found.file_type().is_socket());
-    if is_socket
+    // An empty file is how `mktemp` reserves a name.
+    let holds_nothing = path
+        .symlink_metadata()
+        .is_ok_and(|found| found.file_type().is_socket() || found.is_file() && found.len() == 0);
+    if holds_nothing
         && connect_unix(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
     {
         std::fs::remove_file(path)?;

@@ -17,6 +17,7 @@ box_error.CHECKPOINT_ROLLBACK = box_error.CASCADE_ROLLBACK
 -- With any other code, the message is the code's name and then the arguments.
 local templates = {
     UNKNOWN = 'Unknown error',
+    TIMEOUT = 'Timeout exceeded',
     ILLEGAL_PARAMS = 'Illegal parameters, %s',
     UNSUPPORTED = '%s does not support %s',
     PROC_LUA = '%s',
@@ -135,7 +136,7 @@ ffi.metatype(error_t, {
         local fields = fields_of[self]
         if key == 'type' then return fields.custom_type or fields.base_type end
         if key == 'trace' then return {fields.file and {file = fields.file, line = fields.line}} end
-        return methods[key] or fields[key]
+        return methods[key] or fields[key] or fields.payload and fields.payload[key]
     end,
     __tostring = methods.__serialize,
     __concat = function(left, right)

@@ -60,6 +60,15 @@ pub fn push(stack: Stack, error: &Error) {
         stack.set_bytes(c"file", file);
         stack.set_number(c"line", *line);
     }
+    if !details.payload.is_empty() {
+        stack.push_table(0, details.payload.len());
+        for (name, value) in &details.payload {
+            stack.push_bytes(name);
+            stack.push_bytes(value);
+            stack.raw_set(-3);
+        }
+        stack.set_field(-2, c"payload");
+    }
     stack.push_copy(cause);
     stack.set_field(-2, c"prev");
     stack.raw_set(-3);
@@ -107,6 +116,14 @@ fn read_details(stack: Stack, fields: c_int) -> Details {
         ..Details::default()
     };
     details.set_class(text(c"base_type").unwrap_or_default());
+    if stack.get_field(fields, c"payload") == ffi::LUA_TTABLE {
+        stack.push_nil();
+        while stack.next(-2) {
+            details.payload.extend(stack.text(-2).zip(stack.text(-1)));
+            stack.pop(1);
+        }
+    }
+    stack.pop(1);
     details
 }
 

@@ -75,7 +75,7 @@ local function to_interval(fields)
     end
     local interval = interval_t()
     for _, unit in ipairs(UNITS) do
-        interval[unit] = integer(fields, unit, -INT32_MAX, INT32_MAX) or 0
+        interval[unit] = integer(fields, unit, -INT32_MAX - 1, INT32_MAX) or 0
     end
     interval.nsec = nanoseconds(fields, -INT32_MAX, INT32_MAX) or 0
     local adjust = fields.adjust or 'none'

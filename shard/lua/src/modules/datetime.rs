@@ -31,9 +31,7 @@ pub const MODULE: Module = Module {
             (c"tostring", to_text),
             (c"parse", parse),
             (c"zones", zones),
-            (c"shift", |stack| {
-                give(stack, Datetime::argument(stack, 1)?.checked_add(signed_interval(stack)?))
-            }),
+            (c"shift", shift),
             (c"combine", |stack| {
                 give(stack, Interval::argument(stack, 1)?.checked_add(signed_interval(stack)?))
             }),
@@ -109,11 +107,27 @@ fn at_clock(stack: Stack, clock: civil::DateTime, cycles: i64, place: &Place) ->
     at(stack, Offset::from_seconds(minutes * 60)?.to_timestamp(clock)?, cycles, place)
 }
 
-/// Takes a place, seconds and nanoseconds.
+/// In a named zone the result keeps its time of day, whatever offset the zone has by then.
+fn shift(stack: Stack) -> Outcome {
+    let moved = Datetime::argument(stack, 1)?.checked_add(signed_interval(stack)?);
+    let moved = moved.ok_or(OUT_OF_RANGE)?;
+    if let Some(zone) = Zone::numbered(moved.zone) {
+        let (instant, cycles) = split_instant(moved.seconds, moved.nanos)?;
+        let offset = Offset::from_seconds(i32::from(moved.offset_minutes) * 60)?;
+        let place = Place(zone.rules()?, zone.number);
+        if place.0.to_offset(instant) != offset {
+            return at_clock(stack, offset.to_datetime(instant), cycles, &place);
+        }
+    }
+    give(stack, Some(moved))
+}
+
+/// Takes a place, seconds and nanoseconds. As in Tarantool 2.11, they count from 1970 on that
+/// place's clock.
 fn from_timestamp(stack: Stack) -> Outcome {
     let (seconds, nanos) = (stack.number_argument(2)?, stack.number_argument(3)?);
     let (instant, cycles) = split_instant(seconds as i64, nanos as u32)?;
-    at(stack, instant, cycles, &Place::argument(stack, 1)?)
+    at_clock(stack, Offset::UTC.to_datetime(instant), cycles, &Place::argument(stack, 1)?)
 }
 
 /// Takes a place, a year, a month, a day (-1 is the last), and seconds and nanoseconds of that day.

@@ -10,7 +10,7 @@ local function failure(code, reason)
 end
 
 local function timed_out()
-    return failure(box.error.TIMEOUT, 'Timeout exceeded')
+    return box.error.new(box.error.TIMEOUT)
 end
 
 function methods:_signal()

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use roundhouse_formats::definition::{SequenceDef, SpaceDef};
+use roundhouse_formats::error::Details;
 use roundhouse_formats::msgpack::Reader;
 use roundhouse_formats::{Code, Error, Result};
 
@@ -219,17 +220,26 @@ impl Schema {
             Ok(user) => &user.name,
             Err(dropped) => return dropped,
         };
-        if right != Right::SESSION && !self.on_universe(user).contains(Right::USAGE) {
-            let message = format!("Access denied: user '{who}' has no usage right on the universe");
-            return Code::ACCESS_DENIED.because(message);
-        }
-        let rights: Vec<_> = right.iter_names().map(|(name, _)| name.to_lowercase()).collect();
-        let what = match name {
-            "" => format!("the {}", kind.name()),
-            _ => format!("{} '{name}'", kind.name()),
+        let lacks_usage = right != Right::SESSION && !self.on_universe(user).contains(Right::USAGE);
+        let (right, kind, name) = if lacks_usage {
+            (Right::USAGE, ObjectKind::Universe, "")
+        } else {
+            (right, kind, name)
         };
-        let rights = rights.join(" and ");
-        Code::ACCESS_DENIED.because(format!("Access denied: user '{who}' lacks {rights} on {what}"))
+        let rights: Vec<_> = right.iter_names().map(|(name, _)| name).collect();
+        let mut access = rights.join(" and ").to_lowercase();
+        access.get_mut(..1).into_iter().for_each(str::make_ascii_uppercase);
+        let kind = kind.name();
+        let payload = [("access_type", &*access), ("object_type", kind), ("object_name", name)];
+        Details {
+            code: Code::ACCESS_DENIED,
+            // Clients match on this wording.
+            message: format!("{access} access to {kind} '{name}' is denied for user '{who}'"),
+            class: Some("AccessDeniedError".into()),
+            payload: payload.map(|(name, value)| (name.into(), value.into())).into(),
+            ..Details::default()
+        }
+        .into()
     }
 
     /// Whether a row of a system space shows in that space's view.

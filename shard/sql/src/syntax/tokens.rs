@@ -57,6 +57,11 @@ pub fn tokenize(text: &[u8]) -> Result<(Vec<TokenWithSpan>, Parameters)> {
                 if let Some(feature) = missing_feature(&word.value) {
                     return unsupported(feature);
                 }
+                // It allows a scan of the whole table, which is always allowed here.
+                let is_from = |last: &TokenWithSpan| last.token.to_string() == "FROM";
+                if word.value == "SEQSCAN" && tokens.last().is_some_and(is_from) {
+                    continue;
+                }
                 let nested = tokens.last().is_some_and(|last| last.token == Token::LParen);
                 if nested && matches!(word.keyword, Keyword::SELECT | Keyword::VALUES) {
                     return unsupported("subqueries");
