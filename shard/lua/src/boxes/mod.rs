@@ -12,6 +12,7 @@ mod triggers;
 use std::ffi::c_int;
 
 use roundhouse_store::Replacement;
+pub(crate) use sql::forget_statements;
 pub use sql::statements;
 
 use crate::state::Module;

@@ -1,5 +1,6 @@
 //! SQL from Lua. Each function takes a session's id and a statement, as its text or its id.
 
+use std::cell::RefCell;
 use std::ffi::c_int;
 use std::rc::Rc;
 
@@ -30,11 +31,16 @@ pub const MODULE: Module = Module {
     },
 };
 
-thread_local!(static STATEMENTS: Rc<Statements> = Rc::default());
+thread_local!(static STATEMENTS: RefCell<Rc<Statements>> = RefCell::default());
 
 /// This thread's SQL state, so that Lua and IPROTO know the same prepared statements.
 pub fn statements() -> Rc<Statements> {
-    STATEMENTS.with(Rc::clone)
+    STATEMENTS.with_borrow(Rc::clone)
+}
+
+/// Starts afresh, for a new Lua state: plans are cached by the version of one store's schema.
+pub(crate) fn forget_statements() {
+    STATEMENTS.take();
 }
 
 fn execute(stack: Stack) -> Outcome {

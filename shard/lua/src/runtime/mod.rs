@@ -70,6 +70,7 @@ impl Runtime {
     /// Makes the calling thread the one that runs Lua.
     pub fn new(fibers: Rc<Fibers>, host: Rc<dyn Host>) -> mlua::Result<&'static Self> {
         let lua = state::new()?;
+        crate::boxes::forget_statements();
         MODULES.iter().try_for_each(|module| state::register(&lua, module))?;
         let mut main = std::ptr::null_mut();
         // SAFETY: the state is never closed, and only calls that cannot raise are made on this

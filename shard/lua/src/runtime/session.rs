@@ -31,7 +31,7 @@ pub trait Link {
 }
 
 pub struct Session {
-    id: u64,
+    pub id: u64,
     pub user: Cell<u32>,
     /// Whether an error object that is returned travels as one, or as its message.
     pub takes_error_objects: Cell<bool>,

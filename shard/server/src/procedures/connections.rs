@@ -36,6 +36,11 @@ impl Connection {
         self.session.get().map(|session| session.user.get())
     }
 
+    /// Owns its prepared statements, whether Lua or IPROTO made them.
+    pub fn session_id(&self) -> u64 {
+        self.session.get().map_or(self.client.id(), |session| session.id)
+    }
+
     /// Sends what answers no request. It waits for all that Lua has seen to be committed.
     fn send(&self, sync: u64, write: impl FnOnce(ReplyTo, &mut Replies)) {
         if let Some(procedures) = self.procedures.upgrade().filter(|_| !self.has_ended.get()) {
@@ -163,7 +168,7 @@ impl Procedures {
     }
 
     pub(super) fn end_connection(self: &Rc<Self>, connection: Rc<Connection>) {
-        self.sql.end_session(connection.client.id());
+        self.sql.end_session(connection.session_id());
         self.end_streams(&connection.client);
         connection.has_ended.set(true);
         connection.watchers.take();

@@ -115,7 +115,7 @@ impl Procedures {
             lua,
             connections: RefCell::default(),
             started: Default::default(),
-            sql: roundhouse_lua::boxes::statements(),
+            sql: lua.map_or_else(Rc::default, |_| roundhouse_lua::boxes::statements()),
             waiting: RefCell::default(),
             streams: RefCell::default(),
             gathered: RefCell::default(),

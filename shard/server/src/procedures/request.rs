@@ -55,7 +55,7 @@ impl Procedures {
 
     fn execute(&self, access: &Rc<Access>, request: &Request, out: &mut Vec<u8>) -> Result<Answer> {
         let (header, body, session) =
-            (&request.header, request.body(), request.batch.connection.client.id());
+            (&request.header, request.body(), request.batch.connection.session_id());
         let catalog = self.core().catalog();
         catalog.check_version(header, &self.core().shared)?;
         match header.kind {
