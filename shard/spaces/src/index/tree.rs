@@ -103,11 +103,6 @@ impl Entries {
         }
         low
     }
-
-    #[inline(always)]
-    fn prefetch_ranks(&self) {
-        self.ranks.iter().step_by(8).for_each(prefetch);
-    }
 }
 
 #[repr(C)]
@@ -128,6 +123,15 @@ impl Node {
         match self {
             Self::Leaf(entries) => entries,
             Self::Inner(inner) => &inner.lasts,
+        }
+    }
+
+    /// Loads at once the cache lines that a search would miss one after another.
+    #[inline(always)]
+    fn prefetch(&self) {
+        self.entries().ranks.iter().step_by(8).for_each(prefetch);
+        if let Self::Leaf(leaf) = self {
+            [&leaf.low[0], &leaf.low[16], &leaf.low[32]].into_iter().for_each(prefetch);
         }
     }
 
@@ -265,7 +269,10 @@ impl Tree {
         loop {
             let at = node.entries().search(rank, &before);
             match node {
-                Node::Inner(inner) => node = inner.children.get(at)?,
+                Node::Inner(inner) => {
+                    node = inner.children.get(at)?;
+                    node.prefetch();
+                }
                 Node::Leaf(leaf) => return (at < leaf.len()).then(|| leaf.get(at)),
             }
         }
@@ -287,10 +294,7 @@ impl Tree {
                 };
                 *node =
                     &inner.children[inner.lasts.count_below(rank).min(inner.children.len() - 1)];
-                node.entries().prefetch_ranks();
-                if let Node::Leaf(leaf) = node {
-                    [&leaf.low[0], &leaf.low[16], &leaf.low[32]].into_iter().for_each(prefetch);
-                }
+                node.prefetch();
             }
         }
         for (which, (node, &rank)) in nodes.iter().zip(ranks).enumerate() {

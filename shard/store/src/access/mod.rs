@@ -323,6 +323,24 @@ impl Access {
         catalog.check_read(self.user(), space.def(), view)?;
         let visible = |row: &[u8]| catalog.schema.is_visible(self.user(), request.space, row);
         let committed = log.writer.committed().position();
+        let mut gotten = None;
+        if request.is_get() && view.is_none() && watch.is_none() {
+            space.get_each(
+                request.index,
+                std::iter::once(request.key),
+                committed,
+                |tuple, seen| {
+                    out.extend_from_slice(tuple.unwrap_or_default());
+                    self.saw(seen);
+                    gotten
+                        .replace(Found { count: tuple.is_some().into(), position: None })
+                        .is_none()
+                },
+            );
+        }
+        if let Some(found) = gotten {
+            return Ok(found);
+        }
         let reading =
             Reading { reader: FIBER_VIEW, committed, visible: view.map(|_| &visible as _), watch };
         let selected = space.select_whole(request, &reading, out);
