@@ -132,6 +132,9 @@ impl Code {
     pub const NO_SUCH_FIELD_NAME: Self = Self(201);
     pub const UNKNOWN_AUTH_METHOD: Self = Self(249);
 
+    // Inlined, each use would put a `Details` in the frames of recursive callers.
+    #[cold]
+    #[inline(never)]
     pub fn because(self, message: impl Into<String>) -> Error {
         Details { code: self, message: message.into(), ..Details::default() }.into()
     }
