@@ -107,6 +107,10 @@ async fn turn_until_done<F: Future>(
             .is_err()
         {
             ring.submit();
+            // The kernel's helper thread shares this CPU, and might get it only at the next tick.
+            if ring.sync_is_late() {
+                std::thread::yield_now();
+            }
             continue;
         }
         ring.submit_and_wait(SHORT_WAIT);

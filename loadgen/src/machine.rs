@@ -1,5 +1,8 @@
 //! The machine's CPUs: who runs where, and what the hypervisor takes.
 
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -73,14 +76,35 @@ pub fn describe() -> Result<String> {
     ))
 }
 
-/// Touches `bytes` of fresh memory and frees it again. On a virtual machine the first touch of a
-/// page can cost the hypervisor milliseconds, which would count as CPU time of whoever made it.
-pub fn warm_memory(bytes: usize) -> Result<()> {
-    let mut memory = memmap2::MmapMut::map_anon(bytes)?;
-    // A kernel without huge pages refuses, and its server uses none either.
-    let _ = memory.advise(memmap2::Advice::HugePage);
-    memory.iter_mut().step_by(4096).for_each(|byte| *byte = 1);
-    Ok(())
+/// Runs `work` while freeing, on `cpus` and a piece at a time, memory that was touched before.
+///
+/// On a virtual machine the first touch of a huge page can cost the hypervisor 5 ms, and free pages
+/// soon go back to it. This way a server that grows gets pages that cost what they do on bare metal.
+pub fn with_warm_memory<T>(cpus: &[usize], work: impl FnOnce() -> Result<T>) -> Result<T> {
+    const PIECE_BYTES: usize = 4 << 20;
+    let touched = |_| {
+        let mut piece = memmap2::MmapMut::map_anon(PIECE_BYTES)?;
+        // A kernel without huge pages refuses, and its server uses none either.
+        let _ = piece.advise(memmap2::Advice::HugePage);
+        piece.iter_mut().step_by(4096).for_each(|byte| *byte = 1);
+        Ok(piece)
+    };
+    let mut pieces = (0..256).map(touched).collect::<Result<Vec<_>>>()?;
+    pieces.truncate(pieces.len() - 16);
+    let (running, over) = mpsc::channel::<()>();
+    std::thread::scope(|scope| {
+        let feeder = scope.spawn(move || {
+            pin_thread(cpus)?;
+            while over.recv_timeout(Duration::from_millis(50)) == Err(RecvTimeoutError::Timeout) {
+                pieces.pop();
+            }
+            anyhow::Ok(pieces)
+        });
+        let output = work();
+        drop(running);
+        feeder.join().expect("it does not panic")?;
+        output
+    })
 }
 
 #[cfg(test)]

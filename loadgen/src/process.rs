@@ -108,6 +108,10 @@ impl Process {
         lines[lines.len().saturating_sub(3)..].join(" | ")
     }
 
+    pub fn cpus(&self) -> &[usize] {
+        &self.cpus
+    }
+
     pub fn data_folder(&self) -> PathBuf {
         self.folder.path().join("data")
     }

@@ -182,8 +182,12 @@ impl FileOps for RingFile {
         let entry = opcode::Fsync::new(types::Fd(self.file.as_raw_fd()))
             .flags(types::FsyncFlags::DATASYNC)
             .build();
+        if Rc::strong_count(&self.ring.syncs) == 1 {
+            self.ring.syncs.note_progress();
+        }
         // SAFETY: the entry names only the file, which the ring holds.
-        unsafe { self.ring.start(entry, self.file.clone()) }.map_ok(drop).boxed_local()
+        let sync = unsafe { self.ring.start(entry, (self.file.clone(), self.ring.syncs.clone())) };
+        sync.map_ok(|((_, syncs), _)| syncs.note_progress()).boxed_local()
     }
 
     fn bytes(&self) -> u64 {

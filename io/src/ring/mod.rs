@@ -12,7 +12,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::channel::oneshot;
 use io_uring::{IoUring, cqueue, opcode, squeue, types};
@@ -24,6 +24,7 @@ pub use sockets::{Event, Received, SocketId, Sockets};
 
 const SUBMISSIONS: u32 = 512;
 const COMPLETIONS: u32 = 4096;
+const SYNC_LATE_AFTER: Duration = Duration::from_micros(150);
 
 /// What a completion is for: the top byte of its user data. The rest is a slab key.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,12 +54,24 @@ struct Completion {
     flags: u32,
 }
 
+/// Since when no sync has begun from idle or ended, and after how long that counts as late.
+#[derive(Default)]
+struct Syncs(Cell<Option<(Instant, Duration)>>);
+
+impl Syncs {
+    fn note_progress(&self) {
+        self.0.set(Some((Instant::now(), SYNC_LATE_AFTER)));
+    }
+}
+
 pub struct Ring {
     uring: RefCell<IoUring>,
     /// Each owns the memory that its operation uses, until the kernel is done with it.
     operations: RefCell<Slab<Box<dyn FnOnce(i32)>>>,
     socket_completions: RefCell<VecDeque<Completion>>,
     doorbell: RawFd,
+    /// Each sync in flight holds a reference.
+    syncs: Rc<Syncs>,
     /// A glommio task was spawned, and runs only if the core's task yields.
     pub(crate) executor_has_work: Cell<bool>,
 }
@@ -78,6 +91,7 @@ impl Ring {
             operations: RefCell::default(),
             socket_completions: RefCell::default(),
             doorbell,
+            syncs: Rc::default(),
             executor_has_work: Cell::new(false),
         };
         ring.watch_doorbell();
@@ -162,6 +176,15 @@ impl Ring {
                 .submitter()
                 .submit_with_args(1, &types::SubmitArgs::new().timespec(&time)),
         );
+    }
+
+    /// Whether a sync may be waiting for this CPU. It says so less and less often, since the disk
+    /// may just be slow.
+    pub(crate) fn sync_is_late(&self) -> bool {
+        let waiting = self.syncs.0.get().filter(|_| Rc::strong_count(&self.syncs) > 1);
+        let late = waiting.filter(|(since, patience)| since.elapsed() > *patience);
+        late.inspect(|&(since, _)| self.syncs.0.set(Some((since, since.elapsed() * 3 / 2))))
+            .is_some()
     }
 
     pub(crate) fn has_completions(&self) -> bool {

@@ -73,9 +73,6 @@ impl<'a> Trial<'a> {
         let (server, table) = (self.server, load.table);
         let mut bytes_written = 0;
         let mut control = load;
-        machine::warm_memory(
-            (table.spec.keys as usize * table.spec.tuple_bytes * 4).max(256 << 20),
-        )?;
         let through = match event {
             Event::Snapshot => {
                 let process = server.process();
@@ -119,7 +116,8 @@ impl<'a> Trial<'a> {
     ) -> Result<Measurement> {
         let server = self.server;
         server::longest_slice(&mut self.admin)?;
-        let measurement = server.measure_beside(load, &self.sockets, || event(&mut self.admin))?;
+        let measure = || server.measure_beside(load, &self.sockets, || event(&mut self.admin));
+        let measurement = machine::with_warm_memory(server.process().cpus(), measure)?;
         self.record(&server.name, &measurement);
         let slice = server::longest_slice(&mut self.admin)?;
         self.section.record(&server.name, LONGEST_SLICE, slice.as_secs_f64());
