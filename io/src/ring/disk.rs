@@ -7,6 +7,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::LocalBoxFuture;
@@ -22,6 +23,9 @@ use crate::{Access, Blocks, FileOps, Flush, Op, Platform};
 
 /// Some file systems report their record size, which would waste most of a small batch.
 const BLOCK_BYTES_MAX: u64 = 64 << 10;
+
+const FREED_BYTES_MAX: u64 = 2 << 20;
+const FREEING_PAUSE: Duration = Duration::from_micros(500);
 
 fn blocking<T: Send + 'static>(
     ring: &Ring,
@@ -45,6 +49,15 @@ fn open(path: &Path, access: Access) -> io::Result<(fs::File, fs::Metadata)> {
     };
     let metadata = file.metadata()?;
     Ok((file, metadata))
+}
+
+/// Returns a large file that has no name left, still open, and its size.
+fn unlink(path: &Path) -> io::Result<Option<(Arc<fs::File>, u64)>> {
+    let file = fs::File::options().write(true).custom_flags(libc::O_NOFOLLOW).open(path);
+    fs::remove_file(path)?;
+    let Ok(file) = file else { return Ok(None) };
+    let found = file.metadata()?;
+    Ok((found.nlink() == 0 && found.len() > FREED_BYTES_MAX).then(|| (Arc::new(file), found.len())))
 }
 
 fn list(dir: &Path) -> io::Result<Vec<(String, u64)>> {
@@ -81,7 +94,20 @@ impl Platform for Rc<Ring> {
     }
 
     fn remove(&self, path: &Path) -> Op<()> {
-        blocking(self, path, |path| fs::remove_file(path))
+        let (ring, path) = (self.clone(), path.to_owned());
+        let unlinked = blocking(self, &path, unlink);
+        async move {
+            // Freeing a large file at once can keep the device from commits for milliseconds.
+            let Some((file, mut bytes)) = unlinked.await? else { return Ok(()) };
+            while bytes > 0 {
+                bytes = bytes.saturating_sub(FREED_BYTES_MAX);
+                let file = file.clone();
+                blocking(&ring, &path, move |_| file.set_len(bytes)).await?;
+                ring.sleep(FREEING_PAUSE).await;
+            }
+            Ok(())
+        }
+        .boxed_local()
     }
 
     fn sync_dir(&self, dir: &Path) -> Op<()> {

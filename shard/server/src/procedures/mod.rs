@@ -17,6 +17,7 @@ use std::task::{Context, Poll};
 use foldhash::{HashMap, HashSet};
 use roundhouse_cores::Fibers;
 use roundhouse_formats::Error;
+use roundhouse_formats::iproto::sql::SqlRequest;
 use roundhouse_formats::iproto::{Header, kind, split_frame};
 use roundhouse_formats::msgpack::Value;
 use roundhouse_lua::runtime::{Runtime, no_fiber};
@@ -214,6 +215,7 @@ impl Procedures {
         mut from: usize,
         starts_left: &mut usize,
     ) -> Option<usize> {
+        self.database.warm(sql_binds(&batch.frames[from..]));
         while let Ok(Some((content, rest))) = split_frame(&batch.frames[from..]) {
             if *starts_left == 0
                 || self.database.fibers.is_blocked()
@@ -304,4 +306,16 @@ impl Procedures {
             self.core().reply_after(position, &client, replies);
         }
     }
+}
+
+/// The parameters of the SQL statements that `frames` start with. Those of a pipelined point select
+/// are its key.
+fn sql_binds(mut frames: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let content;
+        (content, frames) = split_frame(frames).ok()??;
+        let (_, body) =
+            Header::decode(content).ok().filter(|(header, _)| header.kind == kind::EXECUTE)?;
+        Some(SqlRequest::decode(body).ok()?.binds)
+    })
 }

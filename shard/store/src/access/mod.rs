@@ -25,7 +25,7 @@ use roundhouse_formats::{Code, Error, Result, refuse};
 use roundhouse_io::folder::Setback;
 use roundhouse_spaces::data::{Data, Found, Savepoint};
 use roundhouse_spaces::schema::{Schema, ids, view_source};
-use roundhouse_spaces::{Reading, Space, ViewId, Watch};
+use roundhouse_spaces::{Lookup, Reading, Space, ViewId, Watch};
 
 pub use self::statement::{Replacement, SequenceStep, Triggers};
 use self::transaction::Transaction;
@@ -51,6 +51,8 @@ pub struct Database {
     committing: RefCell<VecDeque<(u64, Rc<Fiber>)>>,
     seen: Cell<u64>,
     last_transaction: Cell<u64>,
+    /// The space and index of the last select of one key.
+    last_lookup: Cell<(u32, u32)>,
     scratch: RefCell<Vec<u8>>,
 }
 
@@ -64,6 +66,7 @@ impl Database {
             committing: RefCell::default(),
             seen: Cell::new(0),
             last_transaction: Cell::new(0),
+            last_lookup: Cell::default(),
             scratch: RefCell::default(),
         })
     }
@@ -86,6 +89,14 @@ impl Database {
     /// reply from any of them waits for this.
     pub fn seen(&self) -> u64 {
         self.seen.get()
+    }
+
+    /// Overlaps the cache misses of statements that may look up `keys` where the last one did.
+    pub fn warm<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) {
+        let (space, index) = self.last_lookup.get();
+        if let Some(Place::Here(space)) = self.core.state.borrow().places.get(&space) {
+            space.warm(index, keys.map(Lookup::Key));
+        }
     }
 
     /// Wakes the fibers whose commits are done. Call it on every turn.
@@ -339,6 +350,7 @@ impl Access {
             );
         }
         if let Some(found) = gotten {
+            self.database.last_lookup.set((request.space, request.index));
             return Ok(found);
         }
         let reading =
