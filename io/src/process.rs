@@ -1,10 +1,13 @@
 //! What the server asks of the kernel as a process: limits, signals and its end.
 
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::path::Path;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
+use nix::sys::socket::sockopt::AcceptConn;
+use nix::sys::socket::{Shutdown, getsockopt, shutdown};
 
 /// The machine's memory, or the tightest limit of this process's cgroup and those above it.
 pub fn memory_bytes() -> io::Result<u64> {
@@ -46,4 +49,18 @@ impl StopSignals {
     pub fn wait(&self) -> io::Result<()> {
         Ok(self.0.wait().map(drop)?)
     }
+}
+
+/// Ends the process. A ring holds a dead process's sockets for a moment, so listeners are stopped
+/// first: a client that looks for the next server must not reach this one.
+#[allow(unsafe_code)]
+pub fn exit(status: i32) -> ! {
+    let open = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    for fd in open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()) {
+        // SAFETY: if another thread has closed it, the call fails or asks about its successor.
+        if getsockopt(&unsafe { BorrowedFd::borrow_raw(fd) }, AcceptConn) == Ok(true) {
+            let _ = shutdown(fd, Shutdown::Read);
+        }
+    }
+    std::process::exit(status)
 }

@@ -142,7 +142,7 @@ impl FirstCore {
         let status = self.exit_status.get();
         let Some(opened) = self.opened.get().filter(|_| self.has_recovered.load(Ordering::SeqCst))
         else {
-            std::process::exit(status.unwrap_or(0));
+            roundhouse_io::process::exit(status.unwrap_or(0));
         };
         let (core, control) = (opened.procedures.core().clone(), opened.control.clone());
         let public = self.listeners.borrow_mut().take_others(&[]);
@@ -156,7 +156,7 @@ impl FirstCore {
                 core.io.sleep(LINGER).await;
             }
             public.into_iter().for_each(Bound::close);
-            std::process::exit(status.unwrap_or(0));
+            roundhouse_io::process::exit(status.unwrap_or(0));
         });
         opened.procedures.core().wake();
         pending().await

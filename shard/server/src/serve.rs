@@ -60,7 +60,7 @@ pub fn serve(options: Options) -> anyhow::Result<()> {
         tracing::info!("stopping");
         signals.wait()?;
     }
-    std::process::exit(0);
+    roundhouse_io::process::exit(0);
 }
 
 pub(crate) fn start_core<F: Future<Output = anyhow::Result<std::convert::Infallible>>>(
