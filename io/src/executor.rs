@@ -48,9 +48,9 @@ impl Wake for Doorbell {
     }
 }
 
-/// The CPUs that this process may use.
+/// The CPUs that this process may use: those of its first thread, which is never pinned.
 pub fn allowed_cpus() -> io::Result<Vec<usize>> {
-    let allowed = sched_getaffinity(Pid::from_raw(0))?;
+    let allowed = sched_getaffinity(Pid::this())?;
     Ok((0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).collect())
 }
 

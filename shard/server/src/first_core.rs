@@ -51,8 +51,7 @@ pub struct FirstCore {
     ring: Rc<Ring>,
     fibers: Rc<Fibers>,
     options: Options,
-    /// For threads that are not cores.
-    allowed_cpus: Vec<usize>,
+
     lua: OnceCell<&'static Runtime>,
     /// Out of its cell during a turn.
     network: Cell<Option<Box<Network>>>,
@@ -64,17 +63,12 @@ pub struct FirstCore {
 }
 
 impl FirstCore {
-    pub fn new(
-        ring: Rc<Ring>,
-        options: Options,
-        allowed_cpus: Vec<usize>,
-        has_recovered: Arc<AtomicBool>,
-    ) -> Rc<Self> {
+    pub fn new(ring: Rc<Ring>, options: Options, has_recovered: Arc<AtomicBool>) -> Rc<Self> {
         Rc::new(Self {
             fibers: Fibers::new(Rc::new(ring.clone())),
             ring,
             options,
-            allowed_cpus,
+
             lua: OnceCell::new(),
             network: Cell::new(None),
             opened: OnceCell::new(),
@@ -215,7 +209,7 @@ impl FirstCore {
             self.listeners.borrow_mut().add_owners(&shared.settings.data.join(ADMIN_SOCKET))?;
         }
         let http_addresses = http.iter().map(|(_, address)| address.clone()).collect();
-        http::start(http, &shared, self.allowed_cpus.clone())?;
+        http::start(http, &shared)?;
 
         let census = Arc::new(Census { accepted: 0.into(), open: 0.into(), open_max });
         let mut seats = shared.seats().into_iter().zip(MailAddress::for_cores(options.cpus.len()));

@@ -19,17 +19,13 @@ fn routes(shared: Arc<Shared>) -> Router {
     Router::new().route("/ready", get(ready)).with_state(shared)
 }
 
-/// Serves on a thread of its own, on any of `cpus`, until the process ends.
-pub fn start(
-    listeners: Vec<(OwnedFd, Address)>,
-    shared: &Arc<Shared>,
-    cpus: Vec<usize>,
-) -> io::Result<()> {
+/// Serves until the process ends.
+pub fn start(listeners: Vec<(OwnedFd, Address)>, shared: &Arc<Shared>) -> io::Result<()> {
     if listeners.is_empty() {
         return Ok(());
     }
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let entered = runtime.enter();
+    let runtime = roundhouse_io::side::runtime();
+    let _entered = runtime.enter();
     for (socket, address) in listeners {
         let routes = routes(shared.clone());
         if let Address::Tcp(_) = address {
@@ -46,12 +42,5 @@ pub fn start(
             );
         }
     }
-    drop(entered);
-    std::thread::Builder::new()
-        .name("http".into())
-        .spawn(move || {
-            roundhouse_io::executor::allow_cpus(&cpus)?;
-            runtime.block_on(std::future::pending::<io::Result<()>>())
-        })
-        .map(drop)
+    Ok(())
 }

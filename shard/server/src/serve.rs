@@ -51,7 +51,7 @@ pub fn serve(options: Options) -> anyhow::Result<()> {
     let ((stop_sender, stop), is_open) = (oneshot::channel(), Arc::new(AtomicBool::new(false)));
     let open_flag = is_open.clone();
     start_core(0, options.cpus[0], move |ring| async move {
-        FirstCore::new(ring, options, allowed, open_flag).run(stop).await
+        FirstCore::new(ring, options, open_flag).run(stop).await
     })?;
 
     signals.wait()?;
