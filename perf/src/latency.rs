@@ -9,7 +9,7 @@ const WAIT_MAX_NS: u64 = 3_600_000_000_000;
 
 /// Waits, kept to three significant digits.
 #[derive(Clone, Debug)]
-pub struct Latencies(Histogram<u64>);
+pub struct Latencies(pub(crate) Histogram<u64>);
 
 impl Default for Latencies {
     fn default() -> Self {

@@ -1,11 +1,17 @@
 //! What a benchmark found, in a form that knows no workload: a new one only names its metrics.
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+use crate::trace::Trace;
+
+/// The version of the JSON form.
+pub(crate) const FORMAT: u32 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Unit {
     PerSecond,
+    BytesPerSecond,
     Seconds,
     Bytes,
     /// From 0 to 1.
@@ -13,22 +19,35 @@ pub enum Unit {
     Count,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Better {
+    Higher,
+    Lower,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Metric {
     pub name: &'static str,
     pub unit: Unit,
-    compared: bool,
+    better: Option<Better>,
 }
 
 impl Metric {
-    /// A result, for which subjects are compared.
+    /// A result, for which subjects are compared. More is better for a rate, and less for all else.
     pub const fn result(name: &'static str, unit: Unit) -> Self {
-        Self { name, unit, compared: true }
+        let is_rate = matches!(unit, Unit::PerSecond | Unit::BytesPerSecond);
+        Self { name, unit, better: Some(if is_rate { Better::Higher } else { Better::Lower }) }
+    }
+
+    /// A result that is no rate, of which more is better.
+    pub const fn score(name: &'static str, unit: Unit) -> Self {
+        Self { name, unit, better: Some(Better::Higher) }
     }
 
     /// A circumstance of the run, of which a ratio would mean nothing.
     pub const fn context(name: &'static str, unit: Unit) -> Self {
-        Self { name, unit, compared: false }
+        Self { name, unit, better: None }
     }
 }
 
@@ -75,8 +94,9 @@ pub struct Series {
     /// The first subject's median divided by this one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ratio: Option<f64>,
-    #[serde(skip)]
-    compared: bool,
+    /// Only a result has this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub better: Option<Better>,
 }
 
 /// One workload under one set of parameters. The first subject is compared with each other one.
@@ -86,6 +106,8 @@ pub struct Section {
     pub parameters: Named<String>,
     pub subjects: Named<Named<Series>>,
     pub notes: Vec<String>,
+    /// By subject.
+    pub traces: Named<Trace>,
 }
 
 impl Section {
@@ -100,13 +122,17 @@ impl Section {
 
     /// Adds the value that one run gave.
     pub fn record(&mut self, subject: &str, metric: Metric, value: f64) {
-        let Metric { name, unit, compared } = metric;
-        let empty = || Series { unit, median: 0.0, samples: Vec::new(), ratio: None, compared };
+        let Metric { name, unit, better } = metric;
+        let empty = || Series { unit, median: 0.0, samples: Vec::new(), ratio: None, better };
         let metrics = self.subjects.get_or_insert_with(subject, Named::default);
         let series = metrics.get_or_insert_with(name, empty);
         series.samples.push(value);
         series.median = median(&series.samples);
         self.compare(name);
+    }
+
+    pub fn trace(&mut self, subject: &str) -> &mut Trace {
+        self.traces.get_or_insert_with(subject, Trace::default)
     }
 
     pub fn median(&self, subject: &str, metric: Metric) -> Option<f64> {
@@ -115,7 +141,9 @@ impl Section {
 
     fn compare(&mut self, metric: &str) {
         let [(_, first), others @ ..] = &mut self.subjects.0[..] else { return };
-        let Some(first) = first.get(metric).filter(|series| series.compared) else { return };
+        let Some(first) = first.get(metric).filter(|series| series.better.is_some()) else {
+            return;
+        };
         let metrics = others.iter_mut().flat_map(|(_, metrics)| &mut metrics.0);
         for (_, series) in metrics.filter(|(name, _)| name == metric) {
             series.ratio = Some(first.median / series.median).filter(|ratio| ratio.is_finite());
@@ -139,7 +167,14 @@ pub struct Report {
 
 impl Report {
     pub fn to_json(&self) -> String {
-        serde_json::to_string_pretty(self).expect("every key is a string")
+        #[derive(Serialize)]
+        struct Versioned<'a> {
+            format: u32,
+            #[serde(flatten)]
+            report: &'a Report,
+        }
+        serde_json::to_string(&Versioned { format: FORMAT, report: self })
+            .expect("every key is a string")
     }
 }
 
@@ -167,7 +202,7 @@ mod tests {
         let json: serde_json::Value = serde_json::from_str(&report.to_json()).unwrap();
         let theirs = &json["sections"][0]["subjects"]["theirs"];
         let rate = serde_json::json!(
-            {"unit": "per_second", "median": 5e5, "samples": [4e5, 6e5, 5e5], "ratio": 3.0}
+            {"unit": "per_second", "median": 5e5, "samples": [4e5, 6e5, 5e5], "ratio": 3.0, "better": "higher"}
         );
         assert_eq!(theirs["rate"], rate);
         assert_eq!(theirs["steal"].get("ratio"), None);

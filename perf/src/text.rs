@@ -9,6 +9,9 @@ impl Unit {
     pub fn show(self, value: f64) -> String {
         let scales: &[(f64, &str)] = match self {
             Self::PerSecond => &[(1e6, "M/s"), (1e3, "k/s"), (1.0, "/s")],
+            Self::BytesPerSecond => {
+                &[(1e9, " GB/s"), (1e6, " MB/s"), (1e3, " kB/s"), (1.0, " B/s")]
+            }
             Self::Seconds => &[(1.0, " s"), (1e-3, " ms"), (1e-6, " us"), (1e-9, " ns")],
             Self::Bytes => &[(1e9, " GB"), (1e6, " MB"), (1e3, " kB"), (1.0, " B")],
             Self::Share => return format!("{:.1}%", value * 100.0),

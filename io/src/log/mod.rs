@@ -5,4 +5,4 @@ mod segments;
 mod writer;
 
 pub use reader::{Batch, LogReader};
-pub use writer::{Committed, Durability, Log, NoRoom};
+pub use writer::{Committed, Durability, Log, LogMeters, NoRoom};

@@ -9,6 +9,7 @@ use futures::FutureExt;
 use futures::future::{LocalBoxFuture, MaybeDone, maybe_done};
 use roundhouse_formats::stored::batch::{BATCH_HEAD_BYTES, BatchHeader, LogId, SegmentLabel};
 use roundhouse_formats::stored::manifest::Mark;
+use roundhouse_perf::distribution::Distribution;
 
 use super::segments::{Maker, Segment, Supply};
 use crate::folder::Folder;
@@ -49,10 +50,32 @@ impl Committed {
     }
 }
 
+#[derive(Clone, Default)]
+pub struct LogMeters {
+    /// Of each batch but seals, before its padding.
+    pub batch_bytes: Distribution,
+    /// Nanoseconds from issuing a synced write, or a sync of its own, to seeing it done.
+    pub sync_times: Distribution,
+    /// The time during which at least one sync was under way.
+    pub syncing_time: Duration,
+    pub written_bytes: u64,
+    /// The log cannot make its next segment.
+    pub is_full: bool,
+    last_sync_end: Duration,
+}
+
+impl LogMeters {
+    fn note_sync(&mut self, issued: Duration, now: Duration) {
+        self.sync_times.record_time(now - issued);
+        self.syncing_time += now - issued.max(std::mem::replace(&mut self.last_sync_end, now));
+    }
+}
+
 type Work<T> = LocalBoxFuture<'static, Result<T, Fault>>;
 
 struct Write {
     work: MaybeDone<Work<Blocks>>,
+    issued: Duration,
     end: Mark,
 }
 
@@ -76,13 +99,14 @@ pub struct Log {
     /// Files with batches that were written but not synced, each with its last such position.
     unsynced: VecDeque<(File, u64)>,
     sync_wanted_to: u64,
-    syncing: Option<Work<Option<Mark>>>,
+    /// With the time of its start.
+    syncing: Option<(Work<Option<Mark>>, Duration)>,
     /// The last batch with a payload, and the last that a later batch vouches for.
     last_payload: u64,
     sealed: u64,
     /// Runs while some batch is unsealed, with the open position at its start.
     timer: Option<(LocalBoxFuture<'static, ()>, u64)>,
-    written_bytes: u64,
+    meters: LogMeters,
 }
 
 fn position_before(end: Option<Mark>) -> u64 {
@@ -131,7 +155,7 @@ impl Log {
             last_payload: 0,
             sealed: 0,
             timer: None,
-            written_bytes: 0,
+            meters: LogMeters::default(),
         }
     }
 
@@ -161,7 +185,11 @@ impl Log {
     }
 
     pub fn written_bytes(&self) -> u64 {
-        self.written_bytes
+        self.meters.written_bytes
+    }
+
+    pub fn meters(&self) -> LogMeters {
+        LogMeters { is_full: self.supply.failure.is_some(), ..self.meters.clone() }
     }
 
     /// Whether all up to `position` is synced. If not, it will be, whatever the durability.
@@ -226,6 +254,7 @@ impl Log {
         let (position, durable) = (self.open_position, position_before(self.durable));
         if self.has_payload() {
             self.last_payload = position;
+            self.meters.batch_bytes.record(self.open.len() as u64, 1);
         }
         let mut batch =
             std::mem::replace(&mut self.open, self.spare_buffers.pop().unwrap_or_default());
@@ -241,7 +270,7 @@ impl Log {
         batch.resize(batch.len().next_multiple_of(segment.entry.block_bytes as usize));
         let (start, len) = (*offset, batch.len() as u64);
         *offset += len;
-        self.written_bytes += len;
+        self.meters.written_bytes += len;
 
         let flush = if self.durability == Durability::Synced { Flush::Now } else { Flush::Later };
         if flush == Flush::Later {
@@ -251,6 +280,7 @@ impl Log {
         let work = maybe_done(segment.file.write(batch, start, flush).boxed_local());
         self.writes.push_back(Write {
             work,
+            issued: self.io.now(),
             end: Mark { position: position + 1, segment: label.segment, offset: *offset },
         });
         if *offset > segment.entry.bytes / 8 {
@@ -296,6 +326,7 @@ impl Log {
             self.committed = Some(write.end);
             if self.durability == Durability::Synced {
                 self.durable = self.committed;
+                self.meters.note_sync(write.issued, self.io.now());
             }
         }
         Ok(self.writes.len() < before)
@@ -310,12 +341,11 @@ impl Log {
             let sync = async move {
                 futures::future::try_join_all(files.iter().map(File::sync)).await.map(|_| end)
             };
-            self.syncing = Some(sync.boxed_local());
+            self.syncing = Some((sync.boxed_local(), self.io.now()));
         }
-        let Some(Poll::Ready(end)) = self.syncing.as_mut().map(|sync| sync.poll_unpin(context))
-        else {
-            return Ok(false);
-        };
+        let Some((sync, issued)) = &mut self.syncing else { return Ok(false) };
+        let Poll::Ready(end) = sync.poll_unpin(context) else { return Ok(false) };
+        self.meters.note_sync(*issued, self.io.now());
         self.syncing = None;
         self.durable = end?;
         self.unsynced.retain(|(_, last)| *last > position_before(self.durable));

@@ -20,6 +20,7 @@ pub use keys::Distribution;
 pub use requests::Operation;
 use requests::{Dialect, Requests};
 use roundhouse_perf::latency::Latencies;
+use roundhouse_perf::timeline::Timeline;
 pub use tuples::{KEY_MIN, TUPLE_BYTES_MAX, TUPLE_BYTES_MIN};
 use worker::{Share, Worker};
 
@@ -67,6 +68,7 @@ pub struct Load<'a> {
 #[derive(Debug, Default)]
 pub struct Outcome {
     pub latencies: Latencies,
+    pub timeline: Timeline,
     pub elapsed: Duration,
     /// The time that all threads spent on anything but waiting for the server or the clock.
     pub busy: Duration,
@@ -145,6 +147,7 @@ impl<'a> Load<'a> {
             for thread in threads {
                 let outcome = thread.join().expect("a load thread panicked")?;
                 total.latencies.merge(&outcome.latencies);
+                total.timeline.merge(&outcome.timeline);
                 total.elapsed = total.elapsed.max(outcome.elapsed);
                 total.busy += outcome.busy;
                 total.busy_share = total.busy_share.max(outcome.busy_share);

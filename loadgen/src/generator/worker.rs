@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use roundhouse_io::pipeline::Pipelines;
 use roundhouse_perf::latency::Latencies;
+use roundhouse_perf::timeline::Timeline;
 
 use super::keys::Keys;
 use super::requests::{Dialect, Operation, Request};
@@ -40,6 +41,7 @@ struct Traffic<'a, D> {
     /// How many more requests may be sent.
     allowance: u64,
     latencies: Latencies,
+    timeline: Timeline,
 }
 
 impl<D: Dialect> Traffic<'_, D> {
@@ -79,7 +81,9 @@ impl<D: Dialect> Traffic<'_, D> {
             rest = after;
         }
         self.latencies.record(now_ns - group_since_ns, group_size);
-        self.in_flight -= (waiting_before - window.in_flight()) as u64;
+        let answered = (waiting_before - window.in_flight()) as u64;
+        self.timeline.record(now_ns, answered);
+        self.in_flight -= answered;
         Ok(input.len() - rest.len())
     }
 }
@@ -120,6 +124,7 @@ impl<'a, D: Dialect> Worker<'a, D> {
                 Until::Elapsed(_) | Until::Stopped => u64::MAX,
             },
             latencies: Latencies::default(),
+            timeline: Timeline::default(),
         };
         Ok(Self {
             traffic,
@@ -175,6 +180,7 @@ impl<'a, D: Dialect> Worker<'a, D> {
         }
         Ok(Outcome {
             latencies: std::mem::take(&mut self.traffic.latencies),
+            timeline: std::mem::take(&mut self.traffic.timeline),
             elapsed: Duration::from_nanos(now_ns),
             busy: Duration::from_nanos(now_ns - idle_ns),
             busy_share: (now_ns - idle_ns) as f64 / now_ns.max(1) as f64,

@@ -2,6 +2,7 @@
 
 use roundhouse_perf::report::{Metric, Section, Unit};
 
+use crate::generator::Outcome;
 use crate::server::Measurement;
 
 pub const RATE: Metric = Metric::result("rate", Unit::PerSecond);
@@ -26,6 +27,8 @@ pub fn record_waits(section: &mut Section, subject: &str, measurement: &Measurem
         section.record(subject, metric, wait.as_secs_f64());
     }
     section.record(subject, STEAL, measurement.steal_share);
+    let Outcome { elapsed, latencies, timeline, .. } = &measurement.outcome;
+    section.trace(subject).add_run(*elapsed, latencies, timeline);
 }
 
 pub fn record_load(section: &mut Section, subject: &str, measurement: &Measurement) {

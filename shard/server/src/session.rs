@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use roundhouse_formats::iproto::greeting::Salt;
 use roundhouse_formats::iproto::reply::ReplyTo;
@@ -9,6 +10,7 @@ use roundhouse_formats::iproto::request::NamedRequest;
 use roundhouse_formats::iproto::{Header, frame_prefix, key, kind, split_frame};
 use roundhouse_formats::{Code, Error, Result, refuse};
 use roundhouse_lua::runtime::has_session_triggers;
+use roundhouse_store::meters::Tally;
 use roundhouse_store::{Client, Core, Login, Replies, Summons, changes_schema};
 
 use crate::procedures::is_procedure;
@@ -210,6 +212,7 @@ impl Session {
             client: self.client.clone(),
             user: self.user,
             frames: frames.to_vec(),
+            since: core.turn_began(),
         });
         Some(frames.len())
     }
@@ -225,9 +228,7 @@ impl Session {
     /// Takes the first `len` bytes of `input`, a request that is not a plain one to a space.
     /// Returns 0 if it has to wait.
     fn take_other(&mut self, core: &Rc<Core>, input: &[u8], prefix: usize, len: usize) -> usize {
-        let catalog = core.catalog();
-        let mut replies = Replies { request_bytes: len, ..Replies::default() };
-        match Header::decode(&input[prefix..len]) {
+        let (header, answered) = match Header::decode(&input[prefix..len]) {
             Ok((header, body)) if changes_schema(&header, body) => {
                 // It sees all that was sent before it, and all that follows sees it.
                 if self.outstanding_bytes > 0 {
@@ -238,24 +239,19 @@ impl Session {
                 return len;
             }
             Ok((header, body)) if header.kind == kind::AUTH => {
-                let to = catalog.reply_to(&header);
                 match self.log_in(core, header, body, len) {
                     None => return len,
-                    Some(Ok(())) => to.empty(&mut replies.tail),
-                    Some(Err(error)) => to.error(&error, &mut replies.tail),
+                    Some(outcome) => (header, outcome),
                 }
             }
-            Ok((header, _)) => {
-                let to = catalog.reply_to(&header);
-                if let Err(error) = answer(core, &header, to, &mut replies.tail) {
-                    to.error(&error, &mut replies.tail);
-                }
-            }
+            Ok((header, _)) => (header, check_ping(core, &header)),
             Err(_) => {
                 let error = Code::INVALID_MSGPACK.because("Invalid MsgPack - packet header");
-                catalog.reply_to(&Header::default()).error(&error, &mut replies.tail);
+                (Header::default(), Err(error))
             }
-        }
+        };
+        let replies =
+            one_reply(core, &header, len, core.turn_began(), answered, |(), to, out| to.empty(out));
         core.reply(&self.client, replies);
         len
     }
@@ -286,13 +282,32 @@ impl Session {
     }
 }
 
-fn answer(core: &Core, header: &Header, to: ReplyTo, out: &mut Vec<u8>) -> Result<()> {
+fn check_ping(core: &Core, header: &Header) -> Result<()> {
     if !matches!(header.kind, kind::PING | kind::NOP) {
         refuse!(UNKNOWN_REQUEST_TYPE, "Unknown request type {}", header.kind);
     }
-    core.catalog().check_version(header, &core.shared)?;
-    to.empty(out);
-    Ok(())
+    core.catalog().check_version(header, &core.shared)
+}
+
+fn one_reply<T>(
+    core: &Core,
+    header: &Header,
+    request_bytes: usize,
+    since: Duration,
+    result: Result<T>,
+    write: impl FnOnce(T, ReplyTo, &mut Vec<u8>),
+) -> Replies {
+    let to = core.catalog().reply_to(header);
+    let mut replies = Replies { request_bytes, tally: Tally::since(since), ..Replies::default() };
+    replies.tally.count(header.kind);
+    match result {
+        Ok(value) => write(value, to, &mut replies.tail),
+        Err(error) => {
+            replies.tally.fail(header.kind);
+            to.error(&error, &mut replies.tail);
+        }
+    }
+    replies
 }
 
 fn change_schema(
@@ -303,18 +318,16 @@ fn change_schema(
     body: Vec<u8>,
     request_bytes: usize,
 ) {
+    let since = origin.turn_began();
     origin.run_on(0, move |first| {
         let core = first.clone();
         first.spawn(async move {
             let result = core.change_schema(user, &header, &body).await;
-            let (to, mut replies) =
-                (core.catalog().reply_to(&header), Replies { request_bytes, ..Replies::default() });
-            match result.map(|rows| (rows.len() as u32, rows.concat())) {
-                Ok((count, rows)) => {
-                    replies.tail = [&to.data_head(count, rows.len(), false)[..], &rows].concat()
-                }
-                Err(error) => to.error(&error, &mut replies.tail),
-            }
+            let replies =
+                one_reply(&core, &header, request_bytes, since, result, |rows, to, out| {
+                    let (count, rows) = (rows.len() as u32, rows.concat());
+                    *out = [&to.data_head(count, rows.len(), false)[..], &rows].concat();
+                });
             core.reply(&client, replies);
             Ok(())
         });

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use roundhouse_spaces::ViewId;
+
+use crate::meters::Tally;
 
 /// A client's requests wait while it has this many bytes of replies that it has not read.
 pub(crate) const BACKLOG_BYTES_MAX: usize = 1 << 20;
@@ -54,6 +57,8 @@ pub(crate) struct Origin {
     pub user: u32,
     /// The home core of their space passed them on to the core that has borrowed it.
     pub relayed: bool,
+    /// The start of the turn that took them from their connection.
+    pub since: Duration,
 }
 
 /// Whole frames, as the client sent them.
@@ -77,6 +82,7 @@ pub struct Replies {
     pub user: Option<u32>,
     /// A trigger has refused the connection.
     pub ends_session: bool,
+    pub tally: Tally,
 }
 
 impl Replies {

@@ -18,6 +18,7 @@ use roundhouse_io::{Fault, Io};
 use crate::client::{Client, Replies, Requests};
 use crate::journal::SpaceLog;
 use crate::lease::Lease;
+use crate::meters::Meters;
 use crate::placement::Place;
 use crate::stalled::Stalled;
 use crate::upkeep::Upkeep;
@@ -62,6 +63,8 @@ pub struct Core {
     pub(crate) summoned: RefCell<VecDeque<Summons>>,
     tasks: Tasks<Fault>,
     waker: OnceCell<Waker>,
+    turn_began: Cell<Duration>,
+    pub(crate) meters: RefCell<Meters>,
     pub(crate) slice_max: Cell<Duration>,
     pub(crate) snapshot_interval: Cell<Option<Duration>>,
     /// Both are used on the first core only. Take `checkpoint_lock` first.
@@ -94,6 +97,8 @@ impl Core {
             summoned: RefCell::default(),
             tasks: Tasks::default(),
             waker: OnceCell::new(),
+            turn_began: Cell::default(),
+            meters: RefCell::default(),
             slice_max: Cell::default(),
             checkpoint_lock: AsyncMutex::new(()),
             schema_lock: AsyncMutex::new(()),
@@ -114,10 +119,16 @@ impl Core {
         self.state.borrow().catalog.version
     }
 
+    #[inline]
+    pub fn turn_began(&self) -> Duration {
+        self.turn_began.get()
+    }
+
     /// Starts a turn: takes in what the disk and the other cores have done. After an error here or
     /// in [`end_turn`](Self::end_turn) the process must stop.
     pub fn begin_turn(self: &Rc<Self>, context: &mut Context<'_>) -> Result<(), Fault> {
         self.waker.get_or_init(|| context.waker().clone());
+        self.turn_began.set(self.io.now());
         if self.state.borrow_mut().log.writer.poll(context)? {
             self.release_held();
         }
@@ -151,6 +162,7 @@ impl Core {
         if self.tasks.has_new() || !self.arrived.borrow().is_empty() {
             self.wake();
         }
+        self.meters.borrow_mut().note_turn(self.io.now() - self.turn_began());
         Ok(())
     }
 
@@ -159,9 +171,13 @@ impl Core {
         self.waker.get().into_iter().for_each(Waker::wake_by_ref);
     }
 
-    /// Swaps out the replies for this core's sessions, by session number.
+    /// Swaps out the replies for this core's sessions, by session number. They count as answered.
     pub fn take_replies(&self, empty: &mut Vec<(usize, Replies)>) {
         std::mem::swap(&mut *self.arrived.borrow_mut(), empty);
+        if !empty.is_empty() {
+            let (now, meters) = (self.io.now(), &mut *self.meters.borrow_mut());
+            empty.iter().for_each(|(_, replies)| meters.note_answered(&replies.tally, now));
+        }
     }
 
     /// Notes that `bytes` of a client's replies have left, which may let its requests go on.

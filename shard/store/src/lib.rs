@@ -9,6 +9,7 @@ mod client;
 mod core;
 mod journal;
 mod lease;
+pub mod meters;
 pub mod offline;
 mod placement;
 mod recovery;

@@ -44,7 +44,8 @@ impl Core {
     /// a frame that is incomplete or of another kind. Each is answered through
     /// [`take_replies`](Self::take_replies), now or later.
     pub fn serve(&self, client: &Arc<Client>, user: u32, input: &[u8]) -> usize {
-        let origin = Origin { client: client.clone(), user, relayed: false };
+        let origin =
+            Origin { client: client.clone(), user, relayed: false, since: self.turn_began() };
         let state = &mut *self.state.borrow_mut();
         let queued = state.stalled.reason(&origin);
         let (taken, waiting) = self.run(state, &origin, input, true, queued);
@@ -118,7 +119,7 @@ impl Core {
                 window.last_mut().expect("just pushed").request.fill(header.kind, body)
             {
                 window.pop();
-                outcome.refuse(frame, state.catalog.reply_to(&header), &error, 0, &state.log);
+                outcome.refuse(frame, &header, &state.catalog, &error, 0, &state.log);
             }
             if window.is_full() {
                 self.run_window(state, origin, &window, &mut outcome, rest.len());
@@ -141,7 +142,8 @@ impl Core {
         origin: &Origin,
         outcome: Outcome,
     ) -> Option<(Reason, Vec<u8>)> {
-        let Outcome { ready, held, held_until, relayed, waiting, .. } = outcome;
+        let Outcome { mut ready, mut held, held_until, relayed, waiting, .. } = outcome;
+        (ready.tally.since, held.tally.since) = (origin.since, origin.since);
         if !relayed.is_empty() {
             let origin = Origin { relayed: true, ..origin.clone() };
             self.mailbox.send(FIRST, Message::Requests(Requests { origin, frames: relayed }));

@@ -1,6 +1,7 @@
 //! Requests that need a fiber, on their way to the first core, and their replies.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use roundhouse_formats::Result;
 use roundhouse_formats::iproto::Header;
@@ -15,6 +16,7 @@ pub enum Summons {
         client: Arc<Client>,
         user: u32,
         frames: Vec<u8>,
+        since: Duration,
     },
     /// Plain requests to a space with triggers. The client's later ones wait for
     /// [`Core::diverted_have_started`].
@@ -22,6 +24,7 @@ pub enum Summons {
         client: Arc<Client>,
         user: u32,
         frames: Vec<u8>,
+        since: Duration,
     },
     /// A new connection. One that `waits` for triggers counts them as a request of one byte.
     Opened {
@@ -60,7 +63,8 @@ impl Core {
     }
 
     pub(crate) fn divert(&self, origin: &Origin, frames: Vec<u8>) {
-        self.summon(Summons::Diverted { client: origin.client.clone(), user: origin.user, frames });
+        let Origin { client, user, since, .. } = origin.clone();
+        self.summon(Summons::Diverted { client, user, frames, since });
     }
 
     pub fn diverted_have_started(&self, client: &Client) {

@@ -67,6 +67,7 @@ impl Outcome {
         let replies = self.replies(position, log);
         ReplyTo { sync: call.header.sync, schema_version }.data(tuple, &mut replies.tail);
         replies.request_bytes += call.frame.len();
+        replies.tally.count(call.header.kind);
         self.room -= (DATA_HEAD_BYTES + tuple.map_or(0, <[u8]>::len)) as isize;
     }
 
@@ -74,14 +75,17 @@ impl Outcome {
     pub fn refuse(
         &mut self,
         frame: &[u8],
-        to: ReplyTo,
+        header: &Header,
+        catalog: &Catalog,
         error: &Error,
         position: u64,
         log: &SpaceLog,
     ) {
         let replies = self.replies(position, log);
         let before = replies.tail.len();
-        to.error(error, &mut replies.tail);
+        catalog.reply_to(header).error(error, &mut replies.tail);
+        replies.tally.count(header.kind);
+        replies.tally.fail(header.kind);
         replies.request_bytes += frame.len();
         self.room -= (replies.tail.len() - before) as isize;
     }
@@ -132,7 +136,7 @@ impl Core {
                             .check_version(&call.header, &self.shared)
                             .and_then(|()| check_iterator(&call.request));
                         let error = checked.err().unwrap_or_else(|| no_such_space(id));
-                        outcome.refuse(call.frame, catalog.reply_to(&call.header), &error, 0, log);
+                        outcome.refuse(call.frame, &call.header, catalog, &error, 0, log);
                     }
                     continue;
                 }
@@ -157,7 +161,7 @@ impl Core {
             let (mut at, mut warmed) = (0, calls.len() == 1);
             while at < calls.len() {
                 let gotten = target.get_each(&calls[at..], log, outcome);
-                *requests_served += gotten as u64;
+
                 at += gotten;
                 let Some(call) = calls.get(at) else { break };
                 if !std::mem::replace(&mut warmed, true) {
@@ -170,7 +174,8 @@ impl Core {
                         target.space.close_view(origin.client.id());
                         outcome.refuse(
                             call.frame,
-                            catalog.reply_to(&call.header),
+                            &call.header,
+                            catalog,
                             &error,
                             target.space.last_position(),
                             log,
@@ -182,9 +187,11 @@ impl Core {
                     outcome.wait(reason, &calls[at..]);
                     break;
                 }
-                *requests_served += 1;
+
                 at += 1;
             }
+            *requests_served += at as u64;
+            target.space.requests += at as u64;
             upkeep.watch(target.space);
         }
     }
@@ -347,6 +354,7 @@ impl Target<'_> {
         }
         let replies = outcome.replies(selected.seen, log);
         replies.request_bytes += call.frame.len();
+        replies.tally.count(kind::SELECT);
         if !more.is_empty() {
             replies.pieces.push(std::mem::take(&mut replies.tail));
             replies.pieces.append(&mut more);

@@ -153,17 +153,24 @@ impl Procedures {
             session.user.set(*user);
         }
         let Some(header) = unanswered else { return };
-        let succeeded = outcome.is_ok();
+        let (succeeded, since) = (outcome.is_ok(), self.core().turn_began());
         let triggers = move |lua: &Runtime| lua.tried_login(&name, succeeded);
         self.run_triggers(connection, triggers, move |this, connection, result| {
             let to = this.core().catalog().reply_to(&header);
-            this.gather(&connection.client, this.database.seen(), |replies| {
-                replies.request_bytes += frame_bytes;
-                match result.and(outcome.clone()) {
-                    Ok(_) => to.empty(&mut replies.tail),
-                    Err(error) => to.error(&error, &mut replies.tail),
-                }
-            });
+            let (client, result) = (&connection.client, result.and(outcome.clone()));
+            this.gather_answer(
+                client,
+                this.database.seen(),
+                (header.kind, since),
+                result.is_err(),
+                |replies| {
+                    replies.request_bytes += frame_bytes;
+                    match result {
+                        Ok(_) => to.empty(&mut replies.tail),
+                        Err(error) => to.error(&error, &mut replies.tail),
+                    }
+                },
+            );
         });
     }
 

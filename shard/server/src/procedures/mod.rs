@@ -13,6 +13,7 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use roundhouse_cores::Fibers;
@@ -58,6 +59,8 @@ struct Batch {
     user: u32,
     frames: Vec<u8>,
     diverted: bool,
+    /// When they were taken from the connection.
+    since: Duration,
 }
 
 pub struct Request {
@@ -143,16 +146,20 @@ impl Procedures {
 
     fn take_in(self: &Rc<Self>, summons: Summons) -> Option<Waiting> {
         let mut connections = self.connections.borrow_mut();
-        let batch = |client: Arc<Client>, user, frames, diverted| {
+        let batch = |client: Arc<Client>, user, frames, since, diverted| {
             // A write that was sent on to a trigger can arrive before or after all else.
             let own = connections.get(&client.id()).filter(|own| Arc::ptr_eq(&own.client, &client));
             let connection =
                 own.cloned().unwrap_or_else(|| self.open_connection(client, user, None));
-            Some(Waiting::Batch(Rc::new(Batch { connection, user, frames, diverted }), 0))
+            Some(Waiting::Batch(Rc::new(Batch { connection, user, frames, diverted, since }), 0))
         };
         match summons {
-            Summons::Procedures { client, user, frames } => batch(client, user, frames, false),
-            Summons::Diverted { client, user, frames } => batch(client, user, frames, true),
+            Summons::Procedures { client, user, frames, since } => {
+                batch(client, user, frames, since, false)
+            }
+            Summons::Diverted { client, user, frames, since } => {
+                batch(client, user, frames, since, true)
+            }
             Summons::Opened { client, user, peer, waits } => {
                 let connection = self.open_connection(client, user, peer);
                 connections.insert(connection.client.id(), connection.clone());
@@ -262,18 +269,57 @@ impl Procedures {
 
     fn refuse(&self, request: &Request, error: &Error) {
         let to = self.core().catalog().reply_to(&request.header);
-        self.reply(request, 0, |out| to.error(error, out));
+        self.reply(request, 0, true, |out| to.error(error, out));
     }
 
     /// Answers a request once the log has committed `position`.
-    fn reply(&self, request: &Request, position: u64, write: impl FnOnce(&mut Vec<u8>)) {
-        self.gather(&request.batch.connection.client, position, |replies| {
-            write(&mut replies.tail);
-            *if request.batch.diverted {
-                &mut replies.request_bytes
-            } else {
-                &mut replies.procedure_bytes
-            } += request.frame_bytes;
+    fn reply(
+        &self,
+        request: &Request,
+        position: u64,
+        has_failed: bool,
+        write: impl FnOnce(&mut Vec<u8>),
+    ) {
+        let Batch { connection, since, .. } = &*request.batch;
+        self.gather_answer(
+            &connection.client,
+            position,
+            (request.header.kind, *since),
+            has_failed,
+            |replies| {
+                write(&mut replies.tail);
+                *if request.batch.diverted {
+                    &mut replies.request_bytes
+                } else {
+                    &mut replies.procedure_bytes
+                } += request.frame_bytes;
+            },
+        );
+    }
+
+    /// Gathers the answer to a request of this kind, which has waited since then.
+    fn gather_answer(
+        &self,
+        client: &Arc<Client>,
+        position: u64,
+        (kind, since): (u64, Duration),
+        has_failed: bool,
+        add: impl FnOnce(&mut Replies),
+    ) {
+        // Replies that travel together are timed as one.
+        let is_other = |(.., replies): &(_, _, Replies)| {
+            !replies.tally.is_empty() && replies.tally.since != since
+        };
+        if self.gathered.borrow().as_ref().is_some_and(is_other) {
+            self.send_gathered();
+        }
+        self.gather(client, position, |replies| {
+            replies.tally.since = since;
+            replies.tally.count(kind);
+            if has_failed {
+                replies.tally.fail(kind);
+            }
+            add(replies);
         });
     }
 

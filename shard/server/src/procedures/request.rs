@@ -40,7 +40,7 @@ impl Procedures {
         let is_lua = matches!(header.kind, kind::CALL | kind::CALL_16 | kind::EVAL);
         let seen = if is_lua { self.database.seen() } else { access.seen() };
         let to = ReplyTo { sync: header.sync, schema_version: self.core().schema_version() };
-        self.reply(request, seen, |out| match answer {
+        self.reply(request, seen, answer.is_err(), |out| match answer {
             Ok(Answer::Silence) => {}
             Ok(Answer::Features) => to.features(out),
             Ok(Answer::Empty) => to.empty(out),

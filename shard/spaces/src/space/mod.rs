@@ -81,6 +81,8 @@ pub struct Space {
     pub sequence: Option<Arc<Sequence>>,
     /// Writes must go through a procedure, which runs its triggers.
     pub has_triggers: bool,
+    /// How many plain requests it has served since the start.
+    pub requests: u64,
     format: Format,
     tuples: Tuples,
     /// In order of id, so the primary index is first.
@@ -104,6 +106,7 @@ impl Space {
             stream: Stream { identity, ..Stream::default() },
             sequence: None,
             has_triggers: false,
+            requests: 0,
             tuples: Tuples::default(),
             indexes: Vec::new(),
             pending: Pending::default(),
