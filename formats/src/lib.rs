@@ -20,7 +20,10 @@ mod number;
 
 pub mod scalar;
 
+pub mod scribe;
+
 pub mod stored;
+pub mod thrift;
 pub mod update;
 
 pub use error::{Code, Error, Result};

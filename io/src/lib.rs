@@ -12,6 +12,7 @@ pub mod pipeline;
 mod platform;
 pub mod process;
 pub mod ring;
+pub mod scribe;
 pub mod side;
 pub mod sim;
 pub mod socket;

@@ -5,7 +5,7 @@
 
 use std::io::{self, Read};
 use std::net::{Shutdown, ToSocketAddrs};
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures::channel::oneshot;
@@ -29,14 +29,20 @@ pub struct Endpoint(SockAddr);
 
 impl Endpoint {
     pub async fn resolve(address: Address) -> io::Result<Vec<Self>> {
-        let found = match address {
-            Address::Unix(path) => return Ok(vec![Self(SockAddr::unix(path)?)]),
-            Address::Tcp(name) => match name.parse() {
-                Ok(numeric) => vec![numeric],
-                Err(_) => off_core(move || name.to_socket_addrs()).await?.collect(),
-            },
-        };
-        Ok(found.into_iter().map(|address| Self(address.into())).collect())
+        match &address {
+            Address::Tcp(name) if name.parse::<std::net::SocketAddr>().is_err() => {
+                off_core(move || Self::resolve_here(&address)).await
+            }
+            _ => Self::resolve_here(&address),
+        }
+    }
+
+    /// Blocks while a name is looked up.
+    pub fn resolve_here(address: &Address) -> io::Result<Vec<Self>> {
+        Ok(match address {
+            Address::Unix(path) => vec![Self(SockAddr::unix(path)?)],
+            Address::Tcp(name) => name.to_socket_addrs()?.map(|found| Self(found.into())).collect(),
+        })
     }
 
     /// The IP address and port, unless this is a Unix socket.
@@ -133,5 +139,11 @@ impl Socket {
 impl AsRawFd for Socket {
     fn as_raw_fd(&self) -> RawFd {
         self.0.as_raw_fd()
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }
