@@ -51,6 +51,9 @@ pub struct Options {
     /// Send this many requests a second instead of a closed loop
     #[arg(long, value_name = "COUNT", value_parser = count)]
     pub rate: Option<u32>,
+    /// After each closed loop, also measure latency at fixed rates up to its peak
+    #[arg(long, conflicts_with = "rate")]
+    pub curve: bool,
     /// Length of each run, such as 500ms or 10m [default: 1s, or the workload's own]
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub duration: Option<Duration>,

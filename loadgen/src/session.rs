@@ -28,13 +28,13 @@ pub fn run(options: &Options, roundhouse: &Path, text: &mut dyn Write) -> Result
     check(options)?;
     interrupt::watch()?;
     let mut session = Session::new(options, roundhouse, text)?;
+    let rate = options.rate.map(f64::from);
     let result = placements.iter().try_for_each(|placement| {
         // What this thread does between and beside loads must not disturb the server.
         machine::pin_thread(&placement.load)?;
-        options
-            .indexes
-            .iter()
-            .try_for_each(|&index| workloads::run(&mut session, Plan { options, placement, index }))
+        options.indexes.iter().try_for_each(|&index| {
+            workloads::run(&mut session, Plan { options, placement, index, rate })
+        })
     });
     // Ctrl-C also reaches the servers, whose end would be reported instead.
     interrupt::check().and(result).map(|()| session.report)
@@ -104,6 +104,7 @@ impl<'a> Session<'a> {
         let build = if cfg!(debug_assertions) { ", a slow debug build" } else { "" };
         let sync_time = Unit::Seconds.show(sync_seconds);
         let mut setting = vec![
+            ("date", humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string()),
             ("machine", machine::describe()?),
             ("disk", format!("{}, {sync_time} per synced write", options.scratch.display())),
             ("roundhouse", format!("{}{build}", env!("CARGO_PKG_VERSION"))),

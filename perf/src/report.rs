@@ -1,11 +1,14 @@
 //! What a benchmark found, in a form that knows no workload: a new one only names its metrics.
 
-use serde::{Deserialize, Serialize, Serializer};
+use std::marker::PhantomData;
+
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::trace::Trace;
 
 /// The version of the JSON form.
-pub(crate) const FORMAT: u32 = 1;
+const FORMAT: u32 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -85,8 +88,29 @@ impl<T: Serialize> Serialize for Named<T> {
     }
 }
 
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Named<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct InOrder<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for InOrder<T> {
+            type Value = Named<T>;
+
+            fn expecting(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                out.write_str("an object")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Named<T>, A::Error> {
+                std::iter::from_fn(|| map.next_entry().transpose())
+                    .collect::<Result<_, _>>()
+                    .map(Named)
+            }
+        }
+        deserializer.deserialize_map(InOrder(PhantomData))
+    }
+}
+
 /// One metric of one subject, over all runs.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Series {
     pub unit: Unit,
     pub median: f64,
@@ -100,13 +124,14 @@ pub struct Series {
 }
 
 /// One workload under one set of parameters. The first subject is compared with each other one.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Section {
     pub workload: String,
     pub parameters: Named<String>,
     pub subjects: Named<Named<Series>>,
     pub notes: Vec<String>,
     /// By subject.
+    #[serde(skip_deserializing)]
     pub traces: Named<Trace>,
 }
 
@@ -158,7 +183,7 @@ pub fn median(samples: &[f64]) -> f64 {
     sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
     /// The command, the hardware and the versions that were measured.
     pub setting: Named<String>,
@@ -166,6 +191,22 @@ pub struct Report {
 }
 
 impl Report {
+    /// Reads all but the traces.
+    pub fn from_json(text: &str) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Version {
+            format: u32,
+        }
+        let text = text.trim_start_matches('\u{feff}');
+        let unreadable = |error| format!("this is not a report of `bench --json`: {error}");
+        match serde_json::from_str(text).map_err(unreadable)? {
+            Version { format: FORMAT } => serde_json::from_str(text).map_err(unreadable),
+            Version { format } => {
+                Err(format!("the report has format {format}, and this version reads {FORMAT}"))
+            }
+        }
+    }
+
     pub fn to_json(&self) -> String {
         #[derive(Serialize)]
         struct Versioned<'a> {

@@ -61,16 +61,25 @@ impl Section {
 
 impl fmt::Display for Section {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(out, "{}", self.title())?;
-        let lines = self.cells();
-        let width = |column: usize| lines.iter().map(|line| line[column].len()).max().unwrap_or(0);
-        for line in &lines {
-            let mut text = format!("  {:1$}", line[0], width(0));
-            for (column, cell) in line.iter().enumerate().skip(1) {
-                text += &format!("  {cell:>0$}", width(column));
-            }
-            writeln!(out, "{}", text.trim_end())?;
-        }
-        self.notes.iter().try_for_each(|note| writeln!(out, "  {note}"))
+        write_table(out, &self.title(), &self.cells(), &self.notes)
     }
+}
+
+/// The first column is aligned left, and the others right.
+pub(crate) fn write_table(
+    out: &mut fmt::Formatter<'_>,
+    title: &str,
+    lines: &[Vec<String>],
+    notes: &[String],
+) -> fmt::Result {
+    writeln!(out, "{title}")?;
+    let width = |column: usize| lines.iter().map(|line| line[column].len()).max().unwrap_or(0);
+    for line in lines {
+        let mut text = format!("  {:1$}", line[0], width(0));
+        for (column, cell) in line.iter().enumerate().skip(1) {
+            text += &format!("  {cell:>0$}", width(column));
+        }
+        writeln!(out, "{}", text.trim_end())?;
+    }
+    notes.iter().try_for_each(|note| writeln!(out, "  {note}"))
 }

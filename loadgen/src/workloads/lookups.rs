@@ -25,7 +25,7 @@ const SELECT: &str = "SELECT id, stamp, words FROM bench WHERE id = ?";
 pub fn call(session: &mut Session<'_>, plan: Plan<'_>) -> Result<()> {
     let workload = Workload::Call;
     let (servers, tables) = start(session, plan, workload)?;
-    throughput::compare_shapes(session, plan, workload, &servers, |at, shape, run| {
+    throughput::compare_shapes(session, plan, workload, &servers, |plan, at, shape, run| {
         let load = Load { call: Some(Call::Get), ..plan.load(workload, &tables[at], shape, run) };
         servers[at].measure(&load, shape.connections)
     })
@@ -35,7 +35,7 @@ pub fn sql(session: &mut Session<'_>, plan: Plan<'_>) -> Result<()> {
     // Tarantool's SQL reads no other kind of index.
     let (workload, plan) = (Workload::Sql, Plan { index: Index::Tree, ..plan });
     let (servers, tables) = start(session, plan, workload)?;
-    throughput::compare_shapes(session, plan, workload, &servers, |at, shape, run| {
+    throughput::compare_shapes(session, plan, workload, &servers, |plan, at, shape, run| {
         let (id, sockets) = prepared_sockets(&servers[at], shape.connections)?;
         let call = Some(Call::Execute(id));
         let load = Load { call, ..plan.load(workload, &tables[at], shape, run) };

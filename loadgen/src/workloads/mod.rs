@@ -153,6 +153,8 @@ pub struct Plan<'a> {
     pub options: &'a Options,
     pub placement: &'a Placement,
     pub index: Index,
+    /// Requests per second, instead of a closed loop.
+    pub rate: Option<f64>,
 }
 
 impl Plan<'_> {
@@ -226,7 +228,7 @@ impl Plan<'_> {
             write_percent,
             distribution: (write != Operation::Insert).then_some(self.options.distribution),
             depth: shape.depth,
-            pace: self.options.rate.map_or(Pace::ClosedLoop, |rate| Pace::Rate(rate.into())),
+            pace: self.rate.map_or(Pace::ClosedLoop, Pace::Rate),
             until: Until::Elapsed(workload.duration(self.options)),
             seed: u64::from(run) << 32 | (workload as u64) << 24 | shape.in_flight() as u64,
             ..Load::each_key(table, write)

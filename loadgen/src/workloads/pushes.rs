@@ -67,7 +67,7 @@ impl Example {
         for server in servers {
             self.install(server, &table)?;
         }
-        throughput::compare_shapes(session, plan, workload, servers, |at, shape, run| {
+        throughput::compare_shapes(session, plan, workload, servers, |plan, at, shape, run| {
             let load = Load { call: Some(self.call), ..plan.load(workload, &table, shape, run) };
             self.measure(&servers[at], &load, shape)
         })

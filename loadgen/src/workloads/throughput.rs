@@ -14,6 +14,9 @@ use crate::table::Table;
 const READS_OF_2011: f64 = 260_000.0;
 const WRITES_OF_2011: f64 = 100_000.0;
 
+/// The fixed rates of a curve, as shares of a server's peak.
+const CURVE_SHARES: [f64; 6] = [0.1, 0.3, 0.5, 0.7, 0.85, 1.0];
+
 fn writes(workload: Workload) -> bool {
     !matches!(workload, Workload::Select | Workload::Connections | Workload::Call | Workload::Sql)
 }
@@ -27,7 +30,7 @@ pub fn run(session: &mut Session<'_>, plan: Plan<'_>, workloads: &[Workload]) ->
         // The peer's mode makes no difference to reads.
         let taking_part =
             if writes(workload) { &servers } else { &servers[..servers.len().min(2)] };
-        compare_shapes(session, plan, workload, taking_part, |at, shape, run| {
+        compare_shapes(session, plan, workload, taking_part, |plan, at, shape, run| {
             servers[taking_part.len()..].iter().try_for_each(Server::wait_until_quiet)?;
             measure(plan, workload, &servers[at], &tables[at], shape, run)
         })?;
@@ -35,13 +38,14 @@ pub fn run(session: &mut Session<'_>, plan: Plan<'_>, workloads: &[Workload]) ->
     Ok(())
 }
 
-/// Fills a section for each shape. `measure` gets a server's position and the number of the run.
+/// Fills a section for each shape. `measure` gets the plan to follow, a server's position and the
+/// number of the run.
 pub fn compare_shapes(
     session: &mut Session<'_>,
     plan: Plan<'_>,
     workload: Workload,
     servers: &[Server],
-    measure: impl Fn(usize, Shape, u32) -> Result<Measurement>,
+    measure: impl Fn(Plan<'_>, usize, Shape, u32) -> Result<Measurement>,
 ) -> Result<()> {
     for &shape in workload.shapes(plan.options) {
         let mut section = plan.traffic_section(workload, shape);
@@ -53,7 +57,23 @@ pub fn compare_shapes(
         let run = |_: &Session<'_>, section: &mut Section, run| {
             for (at, server) in servers.iter().enumerate() {
                 servers.iter().try_for_each(Server::wait_until_quiet)?;
-                metrics::record_load(section, &server.name, &measure(at, shape, run)?);
+                metrics::record_load(section, &server.name, &measure(plan, at, shape, run)?);
+            }
+            if run + 1 == workload.runs(plan.options) && plan.options.curve && plan.rate.is_none() {
+                for share in CURVE_SHARES {
+                    for (at, server) in servers.iter().enumerate() {
+                        servers.iter().try_for_each(Server::wait_until_quiet)?;
+                        let offered = share
+                            * section.median(&server.name, RATE).expect("it was just recorded");
+                        let outcome =
+                            measure(Plan { rate: Some(offered), ..plan }, at, shape, run)?.outcome;
+                        section.trace(&server.name).add_load_point(
+                            offered,
+                            outcome.rate(),
+                            &outcome.latencies,
+                        );
+                    }
+                }
             }
             Ok(())
         };

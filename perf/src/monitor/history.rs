@@ -61,8 +61,7 @@ impl History {
     }
 
     /// To be called once a second.
-    pub fn record(&mut self, at: f64, readings: Readings) {
-        let readings = Arc::new(readings);
+    pub fn record(&mut self, at: f64, readings: Arc<Readings>) {
         for (range, tier) in Range::ALL.into_iter().zip(&mut self.tiers) {
             if !self.samples.is_multiple_of(range.samples_per_point()) {
                 continue;

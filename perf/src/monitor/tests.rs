@@ -83,7 +83,7 @@ fn history_shows_rates_and_recent_quantiles_and_forgets_the_distant_past() {
         readings.add(&SENT, &["idle"], 1.0);
         waits.record(if second < 3990 { 9_000_000 } else { 100 }, 1);
         readings.add_all(&WAITS, &[], &waits);
-        history.record(second.into(), readings);
+        history.record(second.into(), readings.into());
     }
     for (range, points) in [(Range::FiveMinutes, 301), (Range::Hour, 360), (Range::SixHours, 66)] {
         let page = page(&history, range, 4000.0);
