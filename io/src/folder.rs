@@ -186,6 +186,11 @@ impl Folder {
         self.next_file.fetch_add(1, Ordering::Relaxed)
     }
 
+    /// Keeps new files off an id that a crash left on the disk.
+    pub fn skip_file_id(&self, id: u64) {
+        self.next_file.fetch_max(id + 1, Ordering::Relaxed);
+    }
+
     pub async fn manifest(&self) -> Manifest {
         self.manifest.lock().await.clone()
     }

@@ -9,6 +9,7 @@ pub mod folder;
 pub mod listener;
 pub mod log;
 pub mod pipeline;
+pub mod plain;
 mod platform;
 pub mod process;
 pub mod ring;

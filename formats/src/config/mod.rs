@@ -1,6 +1,7 @@
 //! The TOML configuration file.
 
 mod declarations;
+mod logs;
 mod values;
 
 use std::ops::Range;
@@ -12,6 +13,7 @@ use serde::{Deserialize, Deserializer, de};
 pub use declarations::{
     Declarations, GrantDeclaration, IndexDeclaration, Permission, SpaceDeclaration,
 };
+pub use logs::{Logs, Networks};
 pub use values::{Address, Addresses, CoreList, Size, Time, WalMode};
 
 const MIB: u64 = 1 << 20;
@@ -25,6 +27,9 @@ pub struct Config {
     pub cores: Option<CoreList>,
     pub listen: Option<Addresses>,
     pub http: Option<Addresses>,
+    pub scribe: Option<Addresses>,
+    pub scribe_conf: Option<PathBuf>,
+    pub allow: Option<Networks>,
     pub memory: Option<Size>,
     pub wal_mode: Option<WalMode>,
     pub wal_fsync_delay: Option<Time>,
@@ -35,6 +40,7 @@ pub struct Config {
     pub snapshot: Snapshot,
     pub tls: Tls,
     pub lua: Lua,
+    pub logs: Logs,
     #[serde(skip)]
     pub declarations: Declarations,
     // These two are emptied into `declarations`.
@@ -83,6 +89,9 @@ impl Default for Config {
             cores: None,
             listen: None,
             http: None,
+            scribe: None,
+            scribe_conf: None,
+            allow: None,
             memory: None,
             wal_mode: None,
             wal_fsync_delay: None,
@@ -91,6 +100,7 @@ impl Default for Config {
             snapshot: Snapshot::default(),
             tls: Tls::default(),
             lua: Lua::default(),
+            logs: Logs::default(),
             declarations: Declarations::default(),
             space: Vec::new(),
             grant: Vec::new(),
@@ -111,15 +121,23 @@ pub struct ConfigError {
     pub message: String,
 }
 
+impl ConfigError {
+    pub(crate) fn new(line: usize, message: impl AsRef<str>) -> Self {
+        Self { line, message: message.as_ref().replace(char::is_control, " ") }
+    }
+}
+
 /// What is wrong, and at which bytes of the file.
 type Mistake = (Range<usize>, String);
 
 impl Config {
     pub fn parse(text: &str) -> Result<Self, ConfigError> {
-        Self::read(text).map_err(|(span, message)| ConfigError {
-            line: 1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count(),
-            message: message.replace(char::is_control, " "),
-        })
+        let mut config = Self::read(text).map_err(|(span, message)| {
+            let line_ends = text.bytes().take(span.start).filter(|&byte| byte == b'\n');
+            ConfigError::new(1 + line_ends.count(), message)
+        })?;
+        config.logs.stores = crate::scribe::Stores::parse_toml(text)?;
+        Ok(config)
     }
 
     fn read(text: &str) -> Result<Self, Mistake> {
@@ -137,11 +155,17 @@ impl Config {
 /// Rewords serde's "unknown field `a`, expected one of `b`, `c`".
 fn suggest_key(message: &str) -> Option<String> {
     let (unknown, known) = message.strip_prefix("unknown field `")?.rsplit_once("`, expected")?;
+    let nearest = nearest_key(unknown, known.split('`').skip(1).step_by(2))?;
+    Some(format!("unknown key `{unknown}`; the nearest known key here is `{nearest}`"))
+}
+
+pub(crate) fn nearest_key<'a>(
+    unknown: &str,
+    known: impl Iterator<Item = &'a str>,
+) -> Option<&'a str> {
     let typed: String = unknown.to_lowercase().chars().take(64).collect();
     let likeness = |key: &str| strsim::jaro_winkler(&typed, key);
-    let known = known.split('`').skip(1).step_by(2);
-    let nearest = known.max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
-    Some(format!("unknown key `{unknown}`; the nearest known key here is `{nearest}`"))
+    known.max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }
 
 fn positive_size<'de, D: Deserializer<'de>>(input: D) -> Result<Size, D::Error> {

@@ -160,7 +160,7 @@ macro_rules! deserialize_as_flag {
     )*};
 }
 
-deserialize_as_flag!(Addresses, Size, Time, WalMode);
+deserialize_as_flag!(Addresses, super::Networks, Size, Time, WalMode);
 
 impl<'de> Deserialize<'de> for CoreList {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {

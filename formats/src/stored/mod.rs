@@ -1,8 +1,12 @@
 //! Every byte in a data folder. `docs/formats.md` describes the same layouts in prose.
 
 pub mod batch;
+pub mod category;
 pub mod change;
+pub mod journal;
 pub mod manifest;
+pub mod messages;
+pub mod segment;
 pub mod snapshot;
 
 use rkyv::api::high::{HighSerializer, HighValidator};

@@ -188,8 +188,13 @@ impl Log {
         self.meters.written_bytes
     }
 
+    /// Whether the next segment cannot be made. There may still be room in the last.
+    pub fn cannot_grow(&self) -> bool {
+        self.supply.failure.is_some()
+    }
+
     pub fn meters(&self) -> LogMeters {
-        LogMeters { is_full: self.supply.failure.is_some(), ..self.meters.clone() }
+        LogMeters { is_full: self.cannot_grow(), ..self.meters.clone() }
     }
 
     /// Whether all up to `position` is synced. If not, it will be, whatever the durability.

@@ -11,12 +11,20 @@ use io_uring::types::BufRingEntry;
 use super::Ring;
 use crate::Blocks;
 
-pub const GROUP: u16 = 0;
-pub const COUNT: u16 = 256;
-const BUFFER_BYTES: usize = 16 << 10;
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub group: u16,
+    pub count: u16,
+    pub buffer_bytes: usize,
+}
+
+pub const FOR_REQUESTS: Shape = Shape { group: 0, count: 256, buffer_bytes: 16 << 10 };
+/// Apart, so that a flood cannot leave requests without a buffer.
+pub const FOR_METERED: Shape = Shape { group: 1, count: 16, buffer_bytes: 128 << 10 };
 
 /// Its memory is never freed, since the kernel may write to it until the process ends.
 pub struct BufferPool {
+    shape: Shape,
     entries: *mut BufRingEntry,
     memory: *mut u8,
     tail: Cell<u16>,
@@ -27,35 +35,40 @@ fn leaked(len: usize) -> *mut u8 {
 }
 
 impl BufferPool {
-    pub fn register(ring: &Ring) -> io::Result<Rc<Self>> {
-        let entries = leaked(usize::from(COUNT) * size_of::<BufRingEntry>()).cast::<BufRingEntry>();
-        // SAFETY: `entries` is page-aligned, holds COUNT entries and lives for ever.
+    pub fn register(ring: &Ring, shape: Shape) -> io::Result<Rc<Self>> {
+        let Shape { group, count, buffer_bytes } = shape;
+        let entries = leaked(usize::from(count) * size_of::<BufRingEntry>()).cast::<BufRingEntry>();
+        // SAFETY: `entries` is page-aligned, holds `count` entries and lives for ever.
         unsafe {
             ring.uring.borrow().submitter().register_buf_ring_with_flags(
                 entries as u64,
-                COUNT,
-                GROUP,
+                count,
+                group,
                 0,
             )
         }?;
-        let pool =
-            Self { entries, memory: leaked(usize::from(COUNT) * BUFFER_BYTES), tail: Cell::new(0) };
-        (0..COUNT).for_each(|id| pool.offer(id));
+        let pool = Self {
+            shape,
+            entries,
+            memory: leaked(usize::from(count) * buffer_bytes),
+            tail: Cell::new(0),
+        };
+        (0..count).for_each(|id| pool.offer(id));
         Ok(Rc::new(pool))
     }
 
     fn address(&self, id: u16) -> *mut u8 {
-        self.memory.wrapping_add(usize::from(id) * BUFFER_BYTES)
+        self.memory.wrapping_add(usize::from(id) * self.shape.buffer_bytes)
     }
 
     fn offer(&self, id: u16) {
         let tail = self.tail.replace(self.tail.get().wrapping_add(1));
-        // SAFETY: the index is below COUNT, and the kernel reads an entry only once the tail,
+        // SAFETY: the index is below the count, and the kernel reads an entry only once the tail,
         // which is an aligned u16 in the same memory, has passed it.
         unsafe {
-            let entry = &mut *self.entries.add(usize::from(tail % COUNT));
+            let entry = &mut *self.entries.add(usize::from(tail % self.shape.count));
             entry.set_addr(self.address(id) as u64);
-            entry.set_len(BUFFER_BYTES as u32);
+            entry.set_len(self.shape.buffer_bytes as u32);
             entry.set_bid(id);
             AtomicU16::from_ptr(BufRingEntry::tail(self.entries).cast_mut())
                 .store(self.tail.get(), Ordering::Release);

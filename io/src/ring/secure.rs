@@ -79,6 +79,15 @@ impl SecureSockets {
         self.sockets.peer(id)
     }
 
+    pub fn meter(&mut self, id: SocketId) {
+        self.sockets.meter(id);
+    }
+
+    #[inline]
+    pub fn set_metered_bytes(&mut self, bytes: usize) {
+        self.sockets.metered_bytes = bytes;
+    }
+
     pub fn stop_accepting(&mut self) {
         self.sockets.stop_accepting();
     }

@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::rc::Rc;
 
-use io_uring::{cqueue, opcode, types};
+use io_uring::{cqueue, opcode, squeue, types};
 use nix::libc;
 use nix::sys::socket::{self, Shutdown};
 use slab::Slab;
@@ -18,6 +18,8 @@ use super::{Completion, Purpose, Ring};
 /// Queued pieces are joined up to this size, and a send takes at most this much, because the
 /// kernel copies it on this core's time.
 const SEND_BYTES_MAX: usize = 256 << 10;
+/// What a receive counts for against the meter, however little it brought.
+const RECEIVE_COST_MIN: usize = 2 << 10;
 
 /// Reused once its socket is closed, but never while an event for it could still arrive.
 pub type SocketId = usize;
@@ -49,29 +51,37 @@ struct Socket {
     paused: bool,
     ended: bool,
     closed: bool,
+    /// For a metered socket, the size of its last receive.
+    metered: Option<usize>,
 }
 
 pub struct Sockets {
     ring: Rc<Ring>,
     pool: Rc<BufferPool>,
+    metered_pool: Rc<BufferPool>,
     /// Each with whether it is still wanted. It is closed once its last accept has ended.
     listeners: Vec<(Option<OwnedFd>, bool)>,
     sockets: Slab<Socket>,
     to_send: Vec<SocketId>,
     to_receive: VecDeque<SocketId>,
+    metered_to_receive: VecDeque<SocketId>,
+    /// About how much all metered sockets receive in one turn.
+    pub metered_bytes: usize,
 }
 
 impl Sockets {
     /// A ring can have one of these.
     pub fn new(ring: Rc<Ring>) -> io::Result<Self> {
-        let pool = BufferPool::register(&ring)?;
         Ok(Self {
+            pool: BufferPool::register(&ring, buffers::FOR_REQUESTS)?,
+            metered_pool: BufferPool::register(&ring, buffers::FOR_METERED)?,
             ring,
-            pool,
             listeners: Vec::new(),
             sockets: Slab::new(),
             to_send: Vec::new(),
             to_receive: VecDeque::new(),
+            metered_to_receive: VecDeque::new(),
+            metered_bytes: buffers::FOR_METERED.buffer_bytes,
         })
     }
 
@@ -127,9 +137,15 @@ impl Sockets {
             paused: false,
             ended: false,
             closed: false,
+            metered: None,
         });
         self.advance(id);
         id
+    }
+
+    /// Has a socket that was just adopted take turns with its like, within `metered_bytes`.
+    pub fn meter(&mut self, id: SocketId) {
+        self.sockets[id].metered = Some(0);
     }
 
     /// Data that the kernel has already taken in is still delivered after a pause.
@@ -187,7 +203,10 @@ impl Sockets {
         }
         if !(socket.receiving || socket.paused || socket.ended) {
             socket.receiving = true;
-            self.to_receive.push_back(id);
+            match socket.metered {
+                Some(_) => self.metered_to_receive.push_back(id),
+                None => self.to_receive.push_back(id),
+            }
         }
     }
 
@@ -197,11 +216,20 @@ impl Sockets {
         to_send.drain(..).for_each(|id| self.start_send(id));
         self.to_send = to_send;
         // More would find the buffers used up, and all go to the back of the line again.
-        for _ in 0..buffers::COUNT {
+        for _ in 0..buffers::FOR_REQUESTS.count {
             let Some(id) = self.to_receive.pop_front() else { break };
             self.start_receive(id);
         }
-        !self.to_receive.is_empty() || !self.ring.socket_completions.borrow().is_empty()
+        let mut spent = 0;
+        while spent < self.metered_bytes
+            && let Some(id) = self.metered_to_receive.pop_front()
+        {
+            spent += self.sockets[id].metered.unwrap_or(0).max(RECEIVE_COST_MIN);
+            self.start_receive(id);
+        }
+        !self.to_receive.is_empty()
+            || !self.metered_to_receive.is_empty()
+            || !self.ring.socket_completions.borrow().is_empty()
     }
 
     fn start_send(&mut self, id: SocketId) {
@@ -227,9 +255,16 @@ impl Sockets {
             socket.receiving = false;
             return self.advance(id);
         }
-        let receive = opcode::RecvMulti::new(types::Fd(socket.fd.as_raw_fd()), buffers::GROUP);
+        let fd = types::Fd(socket.fd.as_raw_fd());
+        let receive = match socket.metered {
+            None => opcode::RecvMulti::new(fd, buffers::FOR_REQUESTS.group).build(),
+            Some(_) => opcode::Recv::new(fd, std::ptr::null_mut(), self.metered_bytes as u32)
+                .buf_group(buffers::FOR_METERED.group)
+                .build()
+                .flags(squeue::Flags::BUFFER_SELECT),
+        };
         // SAFETY: the pool lives for ever, and while `receiving` the socket is not removed.
-        unsafe { self.ring.push(receive.build(), Purpose::Receive, id) };
+        unsafe { self.ring.push(receive, Purpose::Receive, id) };
     }
 
     pub fn next_event(&mut self) -> Option<Event> {
@@ -266,11 +301,14 @@ impl Sockets {
         &mut self,
         Completion { key: id, result, flags, .. }: Completion,
     ) -> Option<Event> {
+        let (socket, len) = (&mut self.sockets[id], result.max(0) as usize);
+        let pool = if socket.metered.is_some() { &self.metered_pool } else { &self.pool };
         // SAFETY: this completion reported the buffer and its length.
-        let data = cqueue::buffer_select(flags).map(|buffer| unsafe {
-            Received::new(self.pool.clone(), buffer, result.max(0) as usize)
-        });
-        let socket = &mut self.sockets[id];
+        let data = cqueue::buffer_select(flags)
+            .map(|buffer| unsafe { Received::new(pool.clone(), buffer, len) });
+        if let (Some(last), 1..) = (&mut socket.metered, len) {
+            *last = len;
+        }
         let (closed, ended) =
             (socket.closed, result <= 0 && ![libc::ENOBUFS, libc::ECANCELED].contains(&-result));
         if !cqueue::more(flags) {

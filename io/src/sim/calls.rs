@@ -35,7 +35,7 @@ impl Machine {
         receiver.map(|result| result.expect("a call does not outlive its run")).boxed_local()
     }
 
-    fn start_at<T: 'static>(
+    pub(super) fn start_at<T: 'static>(
         &self,
         path: &Path,
         effect: impl FnOnce(&mut Disk, &Path) -> io::Result<T> + 'static,
@@ -91,7 +91,6 @@ impl Platform for Machine {
         rung.map(drop).boxed_local()
     }
 
-    /// Each look at this clock moves it, so that a slice of work ends at a random point.
     fn ready(&self, _: Rc<Socket>, _: Interest) -> Op<()> {
         std::future::ready(Err(io::Error::other("a simulation has no sockets"))).boxed_local()
     }
@@ -100,6 +99,7 @@ impl Platform for Machine {
         self.0.borrow().agenda.now
     }
 
+    /// Each look at this clock moves it, so that a slice of work ends at a random point.
     fn cpu_time(&self) -> Duration {
         let World { random, cpu_time, .. } = &mut *self.0.borrow_mut();
         *cpu_time += Duration::from_micros(random.u64(..100));

@@ -99,7 +99,7 @@ impl Disk {
         self.capacity_bytes.saturating_sub(self.used_bytes())
     }
 
-    fn need_room(&self, bytes: usize) -> io::Result<()> {
+    pub fn need_room(&self, bytes: usize) -> io::Result<()> {
         if self.free_bytes() < bytes as u64 { Err(Errno::ENOSPC.into()) } else { Ok(()) }
     }
 
@@ -109,7 +109,7 @@ impl Disk {
             (_, _, Some(Node::File(file))) => {
                 if access == Access::Create {
                     self.stamp += 1;
-                    self.files[file].empty(self.stamp);
+                    self.files[file].cut(self.stamp, 0);
                 }
                 Ok(file)
             }

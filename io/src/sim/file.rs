@@ -6,8 +6,16 @@ const SECTOR_BYTES: usize = 512;
 
 #[derive(Clone)]
 enum Change {
-    Empty,
-    Write { offset: usize, bytes: Vec<u8> },
+    Cut(usize),
+    Write {
+        offset: usize,
+        bytes: Vec<u8>,
+    },
+    /// Through the page cache, where the file system protects the bytes before it.
+    Append {
+        offset: usize,
+        bytes: Vec<u8>,
+    },
 }
 
 #[derive(Clone, Default)]
@@ -24,9 +32,15 @@ fn put(file: &mut Vec<u8>, offset: usize, bytes: &[u8]) {
 }
 
 impl Contents {
-    pub fn empty(&mut self, stamp: u64) {
-        self.cached.clear();
-        self.unsynced.push((stamp, Change::Empty));
+    pub fn cut(&mut self, stamp: u64, len: usize) {
+        self.cached.truncate(len);
+        self.unsynced.push((stamp, Change::Cut(len)));
+    }
+
+    pub fn append(&mut self, stamp: u64, bytes: Vec<u8>) {
+        let offset = self.cached.len();
+        self.cached.extend_from_slice(&bytes);
+        self.unsynced.push((stamp, Change::Append { offset, bytes }));
     }
 
     pub fn write(&mut self, stamp: u64, offset: usize, bytes: &[u8]) {
@@ -37,7 +51,7 @@ impl Contents {
     /// Makes these bytes durable, and no others.
     pub fn write_through(&mut self, offset: usize, bytes: &[u8]) {
         // The write's place in the file is durable with it, so an emptying cannot be undone.
-        if let Some(last) = self.unsynced.iter().rposition(|(_, it)| matches!(it, Change::Empty)) {
+        if let Some(last) = self.unsynced.iter().rposition(|(_, it)| matches!(it, Change::Cut(0))) {
             self.unsynced.drain(..=last);
             self.durable.clear();
         }
@@ -59,8 +73,10 @@ impl Contents {
     pub fn sync(&mut self, stamp: u64) {
         for (_, change) in self.unsynced.extract_if(.., |(made, _)| *made <= stamp) {
             match change {
-                Change::Empty => self.durable.clear(),
-                Change::Write { offset, bytes } => put(&mut self.durable, offset, &bytes),
+                Change::Cut(len) => self.durable.truncate(len),
+                Change::Write { offset, bytes } | Change::Append { offset, bytes } => {
+                    put(&mut self.durable, offset, &bytes)
+                }
             }
         }
     }
@@ -75,9 +91,11 @@ impl Contents {
         for (_, change) in self.unsynced.drain(..).filter(|_| !drop_all) {
             match (change, random.u8(..8)) {
                 (_, 0..3) => {}
-                (Change::Empty, _) => file.clear(),
-                (Change::Write { offset, bytes }, 3..5) => put(file, offset, &bytes),
-                (Change::Write { offset, bytes }, 5..7) => {
+                (Change::Cut(len), _) => file.truncate(len),
+                (Change::Write { offset, bytes } | Change::Append { offset, bytes }, 3..5) => {
+                    put(file, offset, &bytes)
+                }
+                (Change::Write { offset, bytes }, 5..7) | (Change::Append { offset, bytes }, _) => {
                     for (sector, bytes) in bytes.chunks(SECTOR_BYTES).enumerate() {
                         if random.bool() {
                             put(file, offset + sector * SECTOR_BYTES, bytes);

@@ -6,6 +6,7 @@
 mod calls;
 mod disk;
 mod file;
+mod plain;
 mod scheduler;
 
 use std::cell::RefCell;
