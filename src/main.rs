@@ -5,6 +5,8 @@ mod bench;
 mod check;
 mod connect;
 mod console;
+mod doctor;
+mod generate;
 mod import;
 mod inspect;
 mod program;
@@ -50,6 +52,11 @@ enum Command {
     Import(import::Args),
     /// Print the records of a data folder, or of one of its files, as JSON lines
     Inspect(inspect::Args),
+    /// Check this machine's kernel, limits and disk, and say how to fix what is wrong
+    Doctor(doctor::Args),
+    /// Make man pages, shell completions, a Grafana dashboard or alert rules
+    #[command(subcommand)]
+    Generate(generate::Args),
 }
 
 fn main() -> ExitCode {
@@ -78,6 +85,8 @@ fn main() -> ExitCode {
         Command::Check(args) => check::run(args),
         Command::Import(args) => import::run(args),
         Command::Inspect(args) => inspect::run(args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Generate(args) => generate::run(args),
     };
     match result {
         Err(error) if !is_closed_pipe(&error) => {

@@ -86,6 +86,7 @@ impl Program {
             cpus: config.cores.map_or_else(executor::allowed_cpus, |CoreList(cpus)| Ok(cpus))?,
             listen_tls: Vec::new(),
             http: Vec::new(),
+            http_hosts: config.http_hosts,
             connections_max: config.max_connections,
             wal_fsync_delay: delay.filter(|delay| !delay.is_zero()),
             snapshot_log_bytes: config.snapshot.wal_size.0,

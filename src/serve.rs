@@ -4,7 +4,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::Context;
-use roundhouse_formats::config::{Address, Addresses, Config, CoreList, Size, Time, WalMode};
+use roundhouse_formats::config::{
+    Address, Addresses, Config, CoreList, LogFormat, Size, Time, WalMode,
+};
 use roundhouse_server::Options;
 
 use crate::program::Program;
@@ -43,6 +45,9 @@ pub struct Args {
     /// Answer before the sync, and sync this often; a power cut loses that much [default: 0]
     #[arg(long, value_name = "TIME", env = "ROUNDHOUSE_WAL_FSYNC_DELAY")]
     wal_fsync_delay: Option<Time>,
+    /// The server's own log, on standard error: text or json [default: text]
+    #[arg(long, value_name = "FORMAT", env = "ROUNDHOUSE_LOG_FORMAT")]
+    log_format: Option<LogFormat>,
     #[command(flatten)]
     tls: crate::tls::Args,
 }
@@ -52,6 +57,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Some(path) => read_config(path).with_context(|| path.display().to_string())?,
         None => Config::default(),
     };
+    if args.log_format.or(config.log_format) == Some(LogFormat::Json) {
+        roundhouse_server::log::use_json();
+    }
     let flags = [
         ("memtx_dir", args.data.is_some()),
         ("listen", args.listen.is_some()),

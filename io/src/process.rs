@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::path::Path;
+use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
@@ -26,6 +27,28 @@ pub fn memory_bytes() -> io::Result<u64> {
         Path::new(&group).ancestors().filter_map(limit_of).collect::<Vec<u64>>()
     });
     Ok(limits.fold(nix::sys::sysinfo::sysinfo()?.ram_total(), u64::min))
+}
+
+/// A number from a file of /proc that holds only numbers.
+fn proc_field(path: &str, position: usize) -> Option<u64> {
+    std::fs::read_to_string(path).ok()?.split_whitespace().nth(position)?.parse().ok()
+}
+
+pub fn resident_bytes() -> Option<u64> {
+    let page_bytes = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE).ok()??;
+    Some(proc_field("/proc/self/statm", 1)? * page_bytes as u64)
+}
+
+/// How long this thread has been ready to run without a CPU, if the kernel keeps count.
+pub fn thread_cpu_wait() -> Option<Duration> {
+    proc_field("/proc/thread-self/schedstat", 1).map(Duration::from_nanos)
+}
+
+/// The bytes in use on the file system of `path`, and those still available to an ordinary user.
+pub fn disk_bytes(path: &Path) -> io::Result<(u64, u64)> {
+    let disk = nix::sys::statvfs::statvfs(path)?;
+    let used = disk.blocks().saturating_sub(disk.blocks_free());
+    Ok((used * disk.fragment_size(), disk.blocks_available() * disk.fragment_size()))
 }
 
 /// Raises the limit on open files as far as is allowed, and returns it.

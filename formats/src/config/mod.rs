@@ -14,7 +14,7 @@ pub use declarations::{
     Declarations, GrantDeclaration, IndexDeclaration, Permission, SpaceDeclaration,
 };
 pub use logs::{Logs, Networks};
-pub use values::{Address, Addresses, CoreList, Size, Time, WalMode};
+pub use values::{Address, Addresses, CoreList, LogFormat, Size, Time, WalMode};
 
 const MIB: u64 = 1 << 20;
 const TUPLE_SIZE_MAX: u64 = 256 * MIB;
@@ -27,6 +27,9 @@ pub struct Config {
     pub cores: Option<CoreList>,
     pub listen: Option<Addresses>,
     pub http: Option<Addresses>,
+    #[serde(deserialize_with = "host_names")]
+    pub http_hosts: Vec<String>,
+    pub log_format: Option<LogFormat>,
     pub scribe: Option<Addresses>,
     pub scribe_conf: Option<PathBuf>,
     pub allow: Option<Networks>,
@@ -89,6 +92,8 @@ impl Default for Config {
             cores: None,
             listen: None,
             http: None,
+            http_hosts: Vec::new(),
+            log_format: None,
             scribe: None,
             scribe_conf: None,
             allow: None,
@@ -166,6 +171,17 @@ pub(crate) fn nearest_key<'a>(
     let typed: String = unknown.to_lowercase().chars().take(64).collect();
     let likeness = |key: &str| strsim::jaro_winkler(&typed, key);
     known.max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+}
+
+fn host_names<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
+    let names = Vec::<String>::deserialize(input)?;
+    let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "-._".contains(letter);
+    match names.iter().find(|name| name.is_empty() || !name.chars().all(is_allowed)) {
+        Some(bad) => Err(de::Error::custom(format!(
+            "http_hosts takes bare names, such as db1.example.org, and not `{bad}`"
+        ))),
+        None => Ok(names),
+    }
 }
 
 fn positive_size<'de, D: Deserializer<'de>>(input: D) -> Result<Size, D::Error> {

@@ -39,6 +39,25 @@ pub enum WalMode {
     None,
 }
 
+/// How the server writes its own log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+impl FromStr for LogFormat {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().to_lowercase().as_str() {
+            "text" => Ok(Self::Text),
+            "json" => Ok(Self::Json),
+            _ => Err(format!("`{text}` is not a log format; use text or json")),
+        }
+    }
+}
+
 impl FromStr for CoreList {
     type Err = String;
 
@@ -160,7 +179,7 @@ macro_rules! deserialize_as_flag {
     )*};
 }
 
-deserialize_as_flag!(Addresses, super::Networks, Size, Time, WalMode);
+deserialize_as_flag!(Addresses, LogFormat, super::Networks, Size, Time, WalMode);
 
 impl<'de> Deserialize<'de> for CoreList {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {

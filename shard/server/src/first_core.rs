@@ -26,9 +26,10 @@ use roundhouse_lua::runtime::{Host, Runtime, StoreOptions};
 use roundhouse_store::{Core, Database, Settings, Shared};
 
 use crate::listeners::{self, Bound, Listeners};
+use crate::monitor::{Guard, Monitor};
 use crate::network::{Census, Control, Network};
 use crate::procedures::Procedures;
-use crate::serve::{fail, start_core};
+use crate::serve::{fail, start_core, tell_systemd};
 use crate::shard::instance_name;
 use crate::{ADMIN_SOCKET, Options, Shard, http, log, password};
 
@@ -168,6 +169,9 @@ impl FirstCore {
             + "ready\n";
         // No one may be reading, which is no reason to stop.
         let _ = std::io::stdout().write_all(text.as_bytes());
+        tell_systemd(sd_notify::NotifyState::Ready);
+        let Settings { data, cores, .. } = &opened.procedures.core().shared.settings;
+        tracing::info!(version = env!("CARGO_PKG_VERSION"), cores, data = %data.display(), "ready");
     }
 
     fn settings(&self, store: &StoreOptions) -> anyhow::Result<Settings> {
@@ -209,15 +213,19 @@ impl FirstCore {
             self.listeners.borrow_mut().add_owners(&shared.settings.data.join(ADMIN_SOCKET))?;
         }
         let http_addresses = http.iter().map(|(_, address)| address.clone()).collect();
-        http::start(http, &shared)?;
 
         let census = Arc::new(Census { accepted: 0.into(), open: 0.into(), open_max });
+        let (monitor, probes) = Monitor::new(shared.clone(), census.clone());
+        http::start(http, &shared, monitor, &Guard::new(&options.http_hosts, &options.http))?;
+        let mut probes = probes.into_iter();
         let mut seats = shared.seats().into_iter().zip(MailAddress::for_cores(options.cpus.len()));
         let (seat, address) = seats.next().expect("there is a first core");
+        let first_probe = probes.next().expect("each core has one");
         for (number, (seat, address)) in (1..).zip(seats) {
-            let census = census.clone();
+            let (census, probe) = (census.clone(), probes.next().expect("each core has one"));
             start_core(number, options.cpus[number], async move |ring| {
                 let shard = Shard::new(Core::new(seat, Rc::new(ring.clone())));
+                probe.attach(&shard.core);
                 let control = Rc::new(address.open());
                 let mut network = Network::new(shard, Sockets::new(ring)?, control, census);
                 poll_fn(|context| {
@@ -228,6 +236,7 @@ impl FirstCore {
             })?;
         }
         let (core, control) = (Core::new(seat, io.clone()), Rc::new(address.open()));
+        first_probe.attach(&core);
         let procedures = Procedures::start(&core, self.fibers.clone(), self.lua.get().copied());
         let (shard, sockets) = (Shard::beside_procedures(core), Sockets::new(self.ring.clone())?);
         let network = Network::new(shard, sockets, control.clone(), census.clone());

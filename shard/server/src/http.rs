@@ -7,9 +7,12 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
+use axum::middleware::from_fn_with_state;
 use axum::routing::get;
 use roundhouse_formats::config::Address;
 use roundhouse_store::Shared;
+
+use crate::monitor::{Guard, Monitor};
 
 fn routes(shared: Arc<Shared>) -> Router {
     let ready = async |State(shared): State<Arc<Shared>>| match shared.progress() {
@@ -20,14 +23,22 @@ fn routes(shared: Arc<Shared>) -> Router {
 }
 
 /// Serves until the process ends.
-pub fn start(listeners: Vec<(OwnedFd, Address)>, shared: &Arc<Shared>) -> io::Result<()> {
+pub fn start(
+    listeners: Vec<(OwnedFd, Address)>,
+    shared: &Arc<Shared>,
+    monitor: Arc<Monitor>,
+    guard: &Guard,
+) -> io::Result<()> {
     if listeners.is_empty() {
         return Ok(());
     }
     let runtime = roundhouse_io::side::runtime();
     let _entered = runtime.enter();
+    let routes = routes(shared.clone()).merge(monitor.routes(guard));
+    let routes = routes.layer(from_fn_with_state(guard.clone(), Guard::check_origin));
+    runtime.spawn(monitor.keep_history());
     for (socket, address) in listeners {
-        let routes = routes(shared.clone());
+        let routes = routes.clone();
         if let Address::Tcp(_) = address {
             let listener = std::net::TcpListener::from(socket);
             listener.set_nonblocking(true)?;

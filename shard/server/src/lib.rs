@@ -4,6 +4,7 @@ mod first_core;
 mod http;
 mod listeners;
 pub mod log;
+mod monitor;
 mod network;
 mod password;
 mod procedures;
@@ -11,5 +12,6 @@ mod serve;
 mod session;
 mod shard;
 
+pub use monitor::LAYOUT;
 pub use serve::{ADMIN_SOCKET, Options, serve};
 pub use shard::{Shard, Wire};

@@ -14,6 +14,8 @@ use roundhouse_io::executor;
 use roundhouse_io::process::StopSignals;
 use roundhouse_io::tls::ServerTls;
 
+use sd_notify::NotifyState;
+
 use crate::first_core::FirstCore;
 use crate::log;
 
@@ -31,6 +33,8 @@ pub struct Options {
     pub cpus: Vec<usize>,
     pub listen_tls: Vec<(Address, ServerTls)>,
     pub http: Vec<Address>,
+    /// The DNS names under which browsers reach it.
+    pub http_hosts: Vec<String>,
     pub connections_max: usize,
     pub wal_fsync_delay: Option<Duration>,
     pub snapshot_log_bytes: u64,
@@ -58,6 +62,7 @@ pub fn serve(options: Options) -> anyhow::Result<()> {
     // Stopping during recovery is as harmless as a crash there. A second signal stops at once.
     if is_open.load(Ordering::SeqCst) && stop_sender.send(()).is_ok() {
         tracing::info!("stopping");
+        tell_systemd(NotifyState::Stopping);
         signals.wait()?;
     }
     roundhouse_io::process::exit(0);
@@ -74,6 +79,13 @@ pub(crate) fn start_core<F: Future<Output = anyhow::Result<std::convert::Infalli
         fail(&error);
     };
     thread.spawn(body).map(drop)
+}
+
+/// Does nothing unless systemd started the process and waits to hear from it.
+pub(crate) fn tell_systemd(state: NotifyState<'_>) {
+    if let Err(error) = sd_notify::notify(false, &[state]) {
+        tracing::warn!(%error, "cannot notify systemd");
+    }
 }
 
 pub(crate) fn fail(error: &dyn std::fmt::Display) -> ! {

@@ -38,7 +38,9 @@ impl Procedures {
                         "roundhouse.backup takes the absolute path of a folder on the server"
                     );
                 };
-                database.backup(folder)?.into()
+                let bytes = database.backup(folder)?;
+                database.run(async |core| crate::monitor::note_backup(&core).await);
+                bytes.into()
             }
             b"roundhouse.status" => {
                 schema.check_universe(access.user(), Right::READ)?;

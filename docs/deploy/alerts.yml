@@ -1,0 +1,67 @@
+# Made by `roundhouse generate alerts`. The scrape job must be named roundhouse.
+groups:
+  - name: roundhouse
+    rules:
+      - alert: RoundhouseDown
+        expr: up{job="roundhouse"} == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Prometheus cannot reach the server."
+          description: "{{ $labels.instance }} does not answer."
+          runbook: docs/runbook.md#roundhousedown
+      - alert: RoundhouseCoreStuck
+        expr: sum by (instance, core) (roundhouse_core_unresponsive_seconds) > 3
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "A core is stuck in one turn, and its spaces and connections wait."
+          description: "Core unresponsive on {{ $labels.instance }}, core {{ $labels.core }}: {{ $value | humanizeDuration }}."
+          runbook: docs/runbook.md#roundhousecorestuck
+      - alert: RoundhouseMemoryNearlyFull
+        expr: (sum by (instance) (roundhouse_memory_used_bytes) / sum by (instance) (roundhouse_memory_limit_bytes)) > 0.9
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Spaces are near the memory limit, at which writes are refused."
+          description: "Memory in use on {{ $labels.instance }}: {{ $value | humanizePercentage }}."
+          runbook: docs/runbook.md#roundhousememorynearlyfull
+      - alert: RoundhouseDiskNearlyFull
+        expr: (sum by (instance) (roundhouse_disk_used_bytes) / sum by (instance) (roundhouse_disk_size_bytes)) > 0.9
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The data folder's disk is nearly full. Once it is, writes are refused."
+          description: "Disk in use on {{ $labels.instance }}: {{ $value | humanizePercentage }}."
+          runbook: docs/runbook.md#roundhousedisknearlyfull
+      - alert: RoundhouseWalFull
+        expr: sum by (instance) (roundhouse_wal_full) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "A write-ahead log cannot grow, so writes are about to be refused."
+          description: "WALs out of room on {{ $labels.instance }}: {{ $value }}."
+          runbook: docs/runbook.md#roundhousewalfull
+      - alert: RoundhouseSlowSyncs
+        expr: histogram_quantile(0.99, sum by (instance, core, le) (rate(roundhouse_wal_sync_duration_seconds_bucket[5m]))) > 0.05
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The disk is slow to sync, and every write waits for it."
+          description: "WAL sync time, p99 on {{ $labels.instance }}, core {{ $labels.core }}: {{ $value | humanizeDuration }}."
+          runbook: docs/runbook.md#roundhouseslowsyncs
+      - alert: RoundhouseBackupOld
+        expr: sum by (instance) (roundhouse_backup_age_seconds) > 93600
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "No backup has been taken for more than a day."
+          description: "Time without a backup on {{ $labels.instance }}: {{ $value | humanizeDuration }}."
+          runbook: docs/runbook.md#roundhousebackupold

@@ -1,0 +1,137 @@
+//! Asking the cores for their counters, for a scrape and once a second for the dashboard's history.
+
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant, SystemTime};
+
+use futures::StreamExt;
+use futures::channel::{mpsc, oneshot};
+use futures::future::join_all;
+use futures::lock::Mutex as AsyncMutex;
+use roundhouse_perf::monitor::{History, Readings, Roster};
+use roundhouse_store::{Core, Shared};
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+
+use super::{LAYOUT, Sample, cores, host, rosters};
+use crate::network::Census;
+
+/// A core that takes longer, as in a long Lua call, is shown with its previous counters.
+const ANSWER_TIME_MAX: Duration = Duration::from_millis(500);
+/// However many ask, which takes no login, the cores are interrupted only this often.
+const PAUSE_MIN: Duration = Duration::from_millis(50);
+
+/// A core's end of the line.
+pub struct Probe(mpsc::Receiver<oneshot::Sender<Sample>>);
+
+impl Probe {
+    pub fn attach(mut self, core: &Rc<Core>) {
+        let own = core.clone();
+        core.spawn(async move {
+            while let Some(answer) = self.0.next().await {
+                let _ = answer.send(Sample::take(&own).await);
+            }
+            Ok(())
+        });
+    }
+}
+
+struct Line {
+    questions: mpsc::Sender<oneshot::Sender<Sample>>,
+    /// A core is not asked again until it has answered.
+    unanswered: Option<(Instant, oneshot::Receiver<Sample>)>,
+}
+
+impl Line {
+    async fn ask(&mut self, latest: &mut Sample) {
+        if let Some((_, answer)) = &mut self.unanswered {
+            let Ok(Some(late)) = answer.try_recv() else { return };
+            *latest = late;
+        }
+        let (asked, (question, mut answer)) = (Instant::now(), oneshot::channel());
+        // It fails only if the core has ended, and then the process is ending.
+        let _ = self.questions.try_send(question);
+        self.unanswered = None;
+        match timeout(ANSWER_TIME_MAX, &mut answer).await {
+            Ok(Ok(sample)) => *latest = sample,
+            _ => self.unanswered = Some((asked, answer)),
+        }
+    }
+}
+
+struct Collector {
+    lines: Vec<Line>,
+    samples: Vec<Sample>,
+    rosters: Vec<Roster>,
+    /// With the time when the cores were asked.
+    latest: (Instant, Arc<Readings>),
+}
+
+pub struct Monitor {
+    pub(super) shared: Arc<Shared>,
+    pub(super) census: Arc<Census>,
+    pub(super) started: (Instant, SystemTime),
+    collector: AsyncMutex<Collector>,
+    history: Mutex<History>,
+}
+
+impl Monitor {
+    /// Also returns a probe for each core.
+    pub fn new(shared: Arc<Shared>, census: Arc<Census>) -> (Arc<Self>, Vec<Probe>) {
+        let connect = |_| {
+            let (questions, inbox) = mpsc::channel(1);
+            (Line { questions, unanswered: None }, Probe(inbox))
+        };
+        let (lines, probes): (Vec<_>, _) = (0..shared.settings.cores).map(connect).unzip();
+        let started = (Instant::now(), SystemTime::now());
+        let collector = AsyncMutex::new(Collector {
+            samples: lines.iter().map(|_| Sample::default()).collect(),
+            lines,
+            rosters: rosters(),
+            latest: (started.0, Arc::default()),
+        });
+        let history = Mutex::new(History::new(&LAYOUT));
+        (Arc::new(Self { shared, census, started, collector, history }), probes)
+    }
+
+    /// Readings that were taken after this call began.
+    pub(super) async fn read(&self) -> Arc<Readings> {
+        let wanted = Instant::now();
+        let Collector { lines, samples, rosters, latest } = &mut *self.collector.lock().await;
+        if latest.0 > wanted {
+            return latest.1.clone();
+        }
+        if let Some(rest) = PAUSE_MIN.checked_sub(latest.0.elapsed()) {
+            sleep(rest).await;
+        }
+        let (asked, mut readings) = (Instant::now(), Readings::default());
+        join_all(lines.iter_mut().zip(&mut *samples).map(|(line, sample)| line.ask(sample))).await;
+        Sample::read_all(samples, &mut readings);
+        for (number, line) in lines.iter().enumerate() {
+            let silence =
+                line.unanswered.as_ref().map_or(0.0, |(asked, _)| asked.elapsed().as_secs_f64());
+            readings.add(&cores::SILENCE, &[&number.to_string()], silence);
+        }
+        host::read(self, &mut readings).await;
+        rosters.iter_mut().for_each(|roster| roster.apply(&mut readings));
+        *latest = (asked, Arc::new(readings));
+        latest.1.clone()
+    }
+
+    pub(super) fn history(&self) -> MutexGuard<'_, History> {
+        self.history.lock().expect("a panic ends the process")
+    }
+
+    pub(super) fn uptime_seconds(&self) -> f64 {
+        self.started.0.elapsed().as_secs_f64()
+    }
+
+    pub async fn keep_history(self: Arc<Self>) {
+        let mut seconds = interval(Duration::from_secs(1));
+        seconds.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        loop {
+            seconds.tick().await;
+            let readings = self.read().await;
+            self.history().record(self.uptime_seconds(), readings);
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Metrics and the dashboard. Each part of the server has a file here with its metrics, how they are
+//! read, its page and its rules; the lists below put them together.
+
+mod collector;
+mod cores;
+mod guard;
+mod host;
+mod overview;
+mod routes;
+mod spaces;
+
+use roundhouse_perf::monitor::{Layout, Readings, Roster};
+use roundhouse_store::Core;
+
+pub(crate) use collector::Monitor;
+pub(crate) use guard::Guard;
+pub(crate) use host::note_backup;
+
+/// How many spaces, categories or volumes have series of their own.
+const NAMES_MAX: usize = 100;
+
+pub const LAYOUT: Layout = Layout {
+    pages: &[&overview::PAGE, &cores::PAGE, &spaces::PAGE],
+    rules: &[
+        cores::STUCK,
+        spaces::MEMORY_FULL,
+        host::DISK_FULL,
+        cores::WAL_FULL,
+        cores::SLOW_SYNCS,
+        host::BACKUP_OLD,
+    ],
+    resources: &[spaces::MEMORY, host::DISK, cores::CPU, cores::SHARED_CPU, cores::SYNCS],
+};
+
+fn rosters() -> Vec<Roster> {
+    vec![Roster::new("space", spaces::WEIGHTS, NAMES_MAX)]
+}
+
+/// A copy of one core's counters. The core only copies, and all other work is done off it.
+#[derive(Default)]
+struct Sample {
+    core: cores::Sample,
+    spaces: spaces::Sample,
+}
+
+impl Sample {
+    async fn take(core: &Core) -> Self {
+        Self { core: cores::Sample::take(core), spaces: spaces::sample(core).await }
+    }
+
+    /// `samples` has one for each core.
+    fn read_all(samples: &[Self], readings: &mut Readings) {
+        for (number, sample) in samples.iter().enumerate() {
+            sample.core.read(&number.to_string(), readings);
+        }
+        spaces::read(samples.iter().map(|sample| &sample.spaces), readings);
+    }
+}
