@@ -6,8 +6,9 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use roundhouse_io::{Fault, Io, executor, folder};
+use roundhouse_logs::offline as logs;
 use roundhouse_perf::report::Unit;
-use roundhouse_store::offline::{self, Salvage, SpaceReport, Verdict};
+use roundhouse_store::offline::{self, Finding, Salvage, SpaceReport, Verdict};
 
 use crate::serve::DEFAULT_DATA;
 
@@ -30,8 +31,20 @@ pub fn run(args: Args) -> Result<()> {
     if let Some(to) = &args.salvage {
         return salvage(&args, to);
     }
-    let verdict = read_folder(&args.data, async |io| offline::check(io, &args.data).await)?;
-    let report = if args.json { serde_json::to_string(&verdict)? } else { describe(&verdict) };
+    let (mut verdict, logs) = read_folder(&args.data, async |io| {
+        Ok((offline::check(io, &args.data).await?, logs::check(io, &args.data).await?))
+    })?;
+    let has_log_damage = !logs.damage.is_empty();
+    verdict.damage.extend(logs.damage.into_iter().filter_map(Finding::of));
+    verdict.starts &= logs.starts;
+    (verdict.files, verdict.bytes) =
+        (verdict.files + logs.files, verdict.bytes.saturating_add(logs.bytes));
+    (verdict.log_categories, verdict.log_messages) = (logs.categories, logs.messages);
+    let report = if args.json {
+        serde_json::to_string(&verdict)?
+    } else {
+        describe(&verdict, has_log_damage)
+    };
     let printed = writeln!(stdout(), "{report}");
     ensure!(
         verdict.damage.is_empty(),
@@ -41,12 +54,18 @@ pub fn run(args: Args) -> Result<()> {
     Ok(printed?)
 }
 
-fn describe(verdict: &Verdict) -> String {
-    let Verdict { damage, starts, files, bytes, spaces, tuples } = verdict;
+fn describe(verdict: &Verdict, has_log_damage: bool) -> String {
+    let Verdict { damage, starts, files, bytes, spaces, tuples, log_categories, log_messages } =
+        verdict;
     let size = Unit::Bytes.show(*bytes as f64);
     let conclusion = match (damage.is_empty(), starts) {
         (true, _) => {
-            format!("no damage in {files} files ({size}): {spaces} spaces, {tuples} tuples")
+            format!(
+                "no damage in {files} files ({size}): {spaces} spaces, {tuples} tuples; {log_categories} log categories, {log_messages} messages"
+            )
+        }
+        (false, true) if has_log_damage => {
+            "a server would start, but some log messages cannot be read".into()
         }
         (false, true) => {
             "a server would start with all its data: only the fallback copy is damaged".into()
@@ -58,7 +77,13 @@ fn describe(verdict: &Verdict) -> String {
 
 fn salvage(args: &Args, to: &Path) -> Result<()> {
     let _target = claim_empty(to, &args.data)?;
-    let salvage = read_folder(&args.data, async |io| offline::salvage(io, &args.data, to).await)?;
+    let salvage = read_folder(&args.data, async |io| {
+        let mut salvage = offline::salvage(io, &args.data, to).await?;
+        let losses = logs::salvage(io, &args.data, to).await?;
+        salvage.complete &= losses.is_empty();
+        salvage.notes.extend(losses);
+        Ok(salvage)
+    })?;
     let (json, path) = (serde_json::to_string(&salvage)?, to.join(SALVAGE_REPORT));
     std::fs::write(&path, &json).with_context(|| format!("cannot write {}", path.display()))?;
     let report = if args.json { json } else { describe_salvage(&salvage, &path) };

@@ -9,9 +9,11 @@ mod doctor;
 mod generate;
 mod import;
 mod inspect;
+mod log;
 mod program;
 mod restore;
 mod run;
+mod scribe;
 mod serve;
 mod snapshot;
 mod status;
@@ -38,6 +40,9 @@ enum Command {
     Bench(bench::Args),
     /// Run Lua and SQL on a running server
     Console(console::Args),
+    /// Send, read and list log messages
+    #[command(subcommand)]
+    Log(log::Args),
     /// Describe a running server
     Status(status::Args),
     /// Have a running server take a snapshot, and wait for it
@@ -78,6 +83,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Console(args) => console::run(args),
+        Command::Log(args) => log::run(args),
         Command::Status(args) => status::run(args),
         Command::Snapshot(args) => snapshot::run(args),
         Command::Backup(args) => backup::run(args),

@@ -83,6 +83,7 @@ impl Program {
         Ok(Options {
             program,
             is_service: false,
+            logs: None,
             cpus: config.cores.map_or_else(executor::allowed_cpus, |CoreList(cpus)| Ok(cpus))?,
             listen_tls: Vec::new(),
             http: Vec::new(),

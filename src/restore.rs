@@ -3,6 +3,8 @@
 use std::io::{Write, stdout};
 use std::path::PathBuf;
 
+use roundhouse_io::Fault;
+use roundhouse_logs::offline as logs;
 use roundhouse_perf::report::Unit;
 use roundhouse_store::offline;
 
@@ -20,6 +22,11 @@ pub struct Args {
 
 pub fn run(Args { folder, data }: Args) -> anyhow::Result<()> {
     let _target = claim_empty(&data, &folder)?;
-    let bytes = read_folder(&folder, async |io| offline::restore(io, &folder, &data).await)?;
+    let bytes = read_folder(&folder, async |io| {
+        if let Some(damage) = logs::check(io, &folder).await?.damage.first() {
+            return Err(Fault::Unusable(format!("{damage}; nothing was restored")));
+        }
+        offline::restore(io, &folder, &data, logs::restore(io, &folder, &data)).await
+    })?;
     Ok(writeln!(stdout(), "restored {} to {}", Unit::Bytes.show(bytes as f64), data.display())?)
 }

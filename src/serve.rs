@@ -50,6 +50,8 @@ pub struct Args {
     log_format: Option<LogFormat>,
     #[command(flatten)]
     tls: crate::tls::Args,
+    #[command(flatten)]
+    scribe: crate::scribe::Args,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -78,6 +80,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let http = on_port(args.http.or(config.http.take()), 3380);
     let data = args.data.or(config.data.take()).unwrap_or_else(|| DEFAULT_DATA.into());
 
+    let logs = Some(args.scribe.resolve(&mut config, args.config.as_deref())?);
     let mut program = Program::new(&config)?;
     flags.into_iter().filter(|(_, is_given)| *is_given).for_each(|(option, _)| program.fix(option));
     // Where all TCP is encrypted, a program's `listen` must not open a plain way in.
@@ -93,12 +96,13 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     program.add_step("open", "");
     roundhouse_server::serve(Options {
         is_service: true,
+        logs,
         listen_tls,
         http,
         ..program.into_options(config)?
     })
 }
 
-fn read_config(path: &std::path::Path) -> anyhow::Result<Config> {
+pub fn read_config(path: &std::path::Path) -> anyhow::Result<Config> {
     Ok(Config::parse(&std::fs::read_to_string(path)?)?)
 }

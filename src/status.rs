@@ -31,16 +31,16 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         .partition(|(_, value)| value.is_array());
     let single = single.iter().map(|(name, value)| vec![heading(name), cell(name, value)]);
     let mut tables = vec![table(single.collect())];
-    for (_, list) in lists {
-        let rows: Vec<_> =
-            list.as_array().into_iter().flatten().filter_map(Value::as_map).collect();
-        let Some(first) = rows.first() else { continue };
-        let headings = first.iter().map(|(name, _)| heading(name)).collect();
-        let cells =
-            rows.iter().map(|row| row.iter().map(|(name, value)| cell(name, value)).collect());
-        tables.push(table(std::iter::once(headings).chain(cells).collect()));
-    }
+    tables.extend(lists.iter().map(|(_, list)| rows(list)).filter(|rows| !rows.is_empty()));
     Ok(write!(stdout(), "{}", tables.join("\n"))?)
+}
+
+/// A table of maps that have the same keys.
+pub fn rows(list: &Value) -> String {
+    let rows: Vec<_> = list.as_array().into_iter().flatten().filter_map(Value::as_map).collect();
+    let headings = rows.first().map(|first| first.iter().map(|(name, _)| heading(name)).collect());
+    let cells = rows.iter().map(|row| row.iter().map(|(name, value)| cell(name, value)).collect());
+    table(headings.into_iter().chain(cells).collect())
 }
 
 fn heading(name: &Value) -> String {
@@ -54,6 +54,10 @@ fn cell(name: &Value, value: &Value) -> String {
             Unit::Bytes.show(bytes)
         }
         (name, Some(micros)) if name.ends_with("_us") => Unit::Seconds.show(micros / 1e6),
-        _ => value.as_str().map_or_else(|| value.to_string(), String::from),
+        // Clients choose names, which must not steer the terminal.
+        _ => value
+            .as_str()
+            .map_or_else(|| value.to_string(), String::from)
+            .replace(char::is_control, "?"),
     }
 }

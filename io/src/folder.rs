@@ -17,6 +17,8 @@ use crate::{Access, At, Blocks, Fault, File, Flush, Io};
 
 pub const MANIFEST: &str = "manifest";
 const MANIFEST_DRAFT: &str = "manifest.draft";
+/// In a folder while it is being filled.
+const UNFINISHED: &str = "unfinished";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -113,6 +115,10 @@ impl Folder {
     pub async fn open(io: &Io, root: &Path) -> Result<Option<Self>, Fault> {
         let path = root.join(MANIFEST);
         let names = io.list(root).await.at("list", root)?;
+        if names.iter().any(|(name, _)| name == UNFINISHED) {
+            let root = root.display();
+            return Err(Fault::Unusable(format!("{root} is a copy that was never finished")));
+        }
         if let Some((name, _)) =
             names.iter().find(|(name, _)| name.ends_with(".xlog") || name.ends_with(".snap"))
         {
@@ -325,6 +331,23 @@ impl Folder {
         }
     }
 
+    /// Copies the files that `manifest` lists into `to`, and returns their size.
+    pub async fn copy(&self, io: &Io, manifest: &Manifest, to: &Path) -> Result<u64, Fault> {
+        make_dirs(io, to).await?;
+        let mut total = 0;
+        for (kind, id, bytes) in listed_files(manifest) {
+            let source = File::open(io, self.path(kind, id), Access::Read).await?;
+            let copy = File::open(io, kind.path(to, id), Access::Create).await?;
+            crate::stream::copy(source, copy, bytes).await?;
+            total += bytes;
+        }
+        for dir in Kind::ALL.map(|kind| kind.dir(to)) {
+            io.sync_dir(&dir).await.at("sync", &dir)?;
+        }
+        write_manifest(io, to, manifest).await?;
+        Ok(total)
+    }
+
     /// The smallest spare of at least `bytes`.
     pub(crate) fn take_spare(&self, bytes: u64) -> Option<SegmentEntry> {
         let mut spares = self.spares.lock().expect("no panic under this lock");
@@ -359,6 +382,25 @@ pub async fn files_of(io: &Io, root: &Path, kind: Kind) -> Result<Vec<u64>, Faul
             .filter(|&id| kind.path(root, id) == dir.join(name))
     };
     Ok(io.list(&dir).await.at("list", &dir)?.iter().filter_map(|(name, _)| id_of(name)).collect())
+}
+
+/// Lets `copy` fill the empty folder `to`, which cannot be opened unless all of that succeeds.
+pub async fn fill<T, E: From<Fault>>(
+    io: &Io,
+    to: &Path,
+    copy: impl Future<Output = Result<T, E>>,
+) -> Result<T, E> {
+    io.make_dir(to).await.at("create", to)?;
+    let names = io.list(to).await.at("list", to)?;
+    if names.iter().any(|(name, _)| !["lock", "lost+found"].contains(&name.as_str())) {
+        return Err(Fault::Unusable(format!("{} is not empty", to.display())).into());
+    }
+    let mark = File::open(io, to.join(UNFINISHED), Access::Create).await?;
+    io.sync_dir(to).await.at("sync", to)?;
+    let copied = copy.await?;
+    io.remove(mark.path()).await.at("remove", mark.path())?;
+    io.sync_dir(to).await.at("sync", to)?;
+    Ok(copied)
 }
 
 /// Durably makes `root` and the folders inside it.

@@ -36,6 +36,14 @@ pub fn unbind(socket: &OwnedFd, address: &Address) {
     }
 }
 
+/// `None` for a Unix socket. A peer that is gone already counts as one from nowhere.
+pub fn peer_ip(socket: &OwnedFd) -> Option<std::net::IpAddr> {
+    match socket2::SockRef::from(socket).peer_addr() {
+        Ok(peer) => peer.as_socket().map(|peer| peer.ip()),
+        Err(_) => Some(std::net::Ipv4Addr::UNSPECIFIED.into()),
+    }
+}
+
 /// A ring can hold the listener of a dead process for a moment.
 fn patiently<T>(bind: impl Fn() -> io::Result<T>) -> io::Result<T> {
     for _ in 0..100 {

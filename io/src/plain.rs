@@ -39,6 +39,11 @@ pub trait PlainFiles {
     fn remove(&self, path: PathBuf) -> Op<()>;
 }
 
+pub fn host_name() -> String {
+    let system = nix::sys::utsname::uname().expect("Linux has this call");
+    system.nodename().to_string_lossy().into()
+}
+
 pub struct Threads;
 
 static POOL: LazyLock<Runtime> = LazyLock::new(|| {

@@ -69,9 +69,30 @@ impl StopSignals {
         Ok(Self(signals))
     }
 
-    pub fn wait(&self) -> io::Result<()> {
-        Ok(self.0.wait().map(drop)?)
+    /// Holds SIGHUP too.
+    pub fn with_reload(self) -> io::Result<Self> {
+        let signals = self.0 | Signal::SIGHUP;
+        signals.thread_block()?;
+        Ok(Self(signals))
     }
+
+    pub fn wait(&self) -> io::Result<()> {
+        self.wait_reloading(|| ())
+    }
+
+    /// Calls `reload` at each SIGHUP meanwhile.
+    pub fn wait_reloading(&self, reload: impl Fn()) -> io::Result<()> {
+        while self.0.wait()? == Signal::SIGHUP {
+            reload();
+        }
+        Ok(())
+    }
+}
+
+/// As SIGTERM from outside.
+pub fn ask_to_stop() {
+    nix::sys::signal::kill(nix::unistd::Pid::this(), Signal::SIGTERM)
+        .expect("a process may signal itself");
 }
 
 /// Ends the process. A ring holds a dead process's sockets for a moment, so listeners are stopped

@@ -32,7 +32,7 @@ impl Program<'_> {
                 fs::write(folder.join("bench.toml"), ROUNDHOUSE_CONFIG)?;
                 command = Command::new(binary);
                 command.args(["serve", "--data", "data", "--config", "bench.toml"]);
-                command.args(["--listen", "127.0.0.1:0", "--http", "off"]);
+                command.args(["--listen", "127.0.0.1:0", "--http", "off", "--scribe", "off"]);
                 command.args(["--cores", &machine::list(cpus), "--wal-mode", wal_mode]);
             }
             Self::Tarantool { wal_mode } => {

@@ -63,7 +63,7 @@ def roundhouse(folder, shards=2, listen="127.0.0.1:0"):
     cpus = sorted(os.sched_getaffinity(0))
     cores = ",".join(str(cpus[shard % len(cpus)]) for shard in range(shards))
     options = ["--data", "data", "--cores", cores, "--listen", listen, "--http", "off"]
-    return Server(folder, [binary, "serve", *options])
+    return Server(folder, [binary, "serve", *options, "--scribe", "off"])
 
 
 def tarantool(folder):

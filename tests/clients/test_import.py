@@ -236,7 +236,7 @@ def test_a_bad_login_is_explained_without_the_password(source, target):
 
 def test_a_tarantool_folder_points_to_import(source, target):
     options = ["--data", source.folder, "--listen", "off", "--http", "off"]
-    command = [target.command[0], "serve", *options]
+    command = [target.command[0], "serve", *options, "--scribe", "off"]
     result = subprocess.run(
         command, capture_output=True, text=True, timeout=WAIT_SECONDS, check=False
     )

@@ -69,6 +69,8 @@ pub struct Server {
     log: NamedTempFile,
     pub address: String,
     pub tls_address: String,
+    pub scribe: String,
+    pub http: String,
 }
 
 impl Server {
@@ -81,18 +83,33 @@ impl Server {
     pub fn try_start(data: &Path, cores: usize, options: &[&str]) -> Result<Self, String> {
         let mut command = roundhouse();
         command.args(["serve", "--data"]).arg(data).args(options);
-        let defaults =
-            [["--cores", &core_list(cores)], ["--listen", "127.0.0.1:0"], ["--http", "off"]];
+        let defaults = [
+            ["--cores", &core_list(cores)],
+            ["--listen", "127.0.0.1:0"],
+            ["--http", "off"],
+            ["--scribe", "127.0.0.1:0"],
+        ];
         command.args(defaults.iter().filter(|[flag, _]| !options.contains(flag)).flatten());
         let log = NamedTempFile::new().unwrap();
         let process = command.stdout(Stdio::piped()).stderr(log.reopen().unwrap()).spawn().unwrap();
-        let mut server = Self { process, log, address: String::new(), tls_address: String::new() };
+        let mut server = Self {
+            process,
+            log,
+            address: String::new(),
+            tls_address: String::new(),
+            scribe: String::new(),
+            http: String::new(),
+        };
         for line in BufReader::new(server.process.stdout.as_mut().unwrap()).lines() {
             let line = line.unwrap();
             if let Some(address) = line.strip_prefix("listening iproto ") {
                 server.address = address.into();
             } else if let Some(address) = line.strip_prefix("listening iproto+tls ") {
                 server.tls_address = address.into();
+            } else if let Some(address) = line.strip_prefix("listening scribe ") {
+                server.scribe = address.into();
+            } else if let Some(address) = line.strip_prefix("listening http ") {
+                server.http = address.into();
             } else if line == "ready" {
                 return Ok(server);
             }

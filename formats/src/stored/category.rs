@@ -92,6 +92,16 @@ impl CategoryState {
         append_frame(CATEGORY_MAGIC, out, |out| append_record(self, out));
     }
 
+    /// Reads back what [`append`](Self::append) has just written.
+    pub fn decode_all(mut frames: &[u8]) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || {
+            let frame = frames.split_off(..frame_bytes(frames).ok()?)?;
+            Some(
+                open_frame(CATEGORY_MAGIC, frame).and_then(decode_record).expect("it is in memory"),
+            )
+        })
+    }
+
     fn is_plausible(&self) -> bool {
         let is_sound = |it: &Segment| it.first < it.end && it.bytes.is_multiple_of(4096);
         self.stored.offset.max(self.stored.bytes) < 1 << 62

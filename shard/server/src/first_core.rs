@@ -22,16 +22,18 @@ use roundhouse_formats::{Code, Result};
 use roundhouse_io::log::Durability;
 use roundhouse_io::ring::{Ring, Sockets};
 use roundhouse_io::{Fault, folder, process};
+use roundhouse_logs::Logs;
 use roundhouse_lua::runtime::{Host, Runtime, StoreOptions};
 use roundhouse_store::{Core, Database, Settings, Shared};
 
 use crate::listeners::{self, Bound, Listeners};
+use crate::logs::login::Logins;
 use crate::monitor::{Guard, Monitor};
 use crate::network::{Census, Control, Network};
 use crate::procedures::Procedures;
 use crate::serve::{fail, start_core, tell_systemd};
 use crate::shard::instance_name;
-use crate::{ADMIN_SOCKET, Options, Shard, http, log, password};
+use crate::{ADMIN_SOCKET, LogOptions, Options, Shard, http, log, logs, password};
 
 /// Descriptors that connections leave for logs and snapshots, per core.
 const RESERVED_FILES: u64 = 64;
@@ -141,10 +143,15 @@ impl FirstCore {
         };
         let (core, control) = (opened.procedures.core().clone(), opened.control.clone());
         let public = self.listeners.borrow_mut().take_others(&[]);
+        let logs = self.logs();
+        logs.iter().for_each(Logs::refuse_calls);
         opened.procedures.core().spawn(async move {
             // After `os.exit` a drain would wait for the request that called it.
             if status.is_none() {
                 tell_all(&control, Control::Drain).await;
+            }
+            if let Some(logs) = logs {
+                logs.close().await?;
             }
             core.close().await?;
             if status.is_none() {
@@ -157,6 +164,10 @@ impl FirstCore {
         pending().await
     }
 
+    fn logs(&self) -> Option<Logs> {
+        self.options.logs.as_ref()?.opened.get().cloned()
+    }
+
     fn announce(&self) {
         let Some(opened) = self.opened.get().filter(|_| self.options.is_service) else { return };
         let [plain, secure] = [false, true].map(|tls| self.listeners.borrow().addresses(tls));
@@ -165,6 +176,12 @@ impl FirstCore {
         };
         let text = lines("iproto", &plain)
             + &lines("iproto+tls", &secure)
+            + &String::from_iter(
+                self.listeners
+                    .borrow()
+                    .log_ports()
+                    .map(|(name, address)| lines(name, std::slice::from_ref(address))),
+            )
             + &lines("http", &opened.http)
             + "ready\n";
         // No one may be reading, which is no reason to stop.
@@ -205,10 +222,21 @@ impl FirstCore {
         for (address, tls) in &options.listen_tls {
             self.listeners.borrow_mut().add_secure(address, tls)?;
         }
+        for port in options.logs.iter().flat_map(|logs| &logs.ports) {
+            self.listeners.borrow_mut().add_log_port(port)?;
+        }
         let http = options.http.iter().map(listeners::bind).collect::<anyhow::Result<Vec<_>>>()?;
         let io = self.fibers.io();
         let shared = (self.fibers.block_on(Shared::open(io, settings)))
             .map_err(|fault| anyhow::Error::msg(fault.with_advice()))?;
+        let open_logs = |logs: &LogOptions| self.fibers.block_on(logs.open(io, &shared));
+        let log_seats = options
+            .logs
+            .as_ref()
+            .map(open_logs)
+            .transpose()
+            .map_err(|fault| anyhow::Error::msg(fault.with_advice()))?;
+        let mut log_seats = log_seats.into_iter().flatten();
         if options.is_service {
             self.listeners.borrow_mut().add_owners(&shared.settings.data.join(ADMIN_SOCKET))?;
         }
@@ -216,18 +244,20 @@ impl FirstCore {
 
         let census = Arc::new(Census { accepted: 0.into(), open: 0.into(), open_max });
         let (monitor, probes) = Monitor::new(shared.clone(), census.clone());
-        http::start(http, &shared, monitor, &Guard::new(&options.http_hosts, &options.http))?;
+
         let mut probes = probes.into_iter();
         let mut seats = shared.seats().into_iter().zip(MailAddress::for_cores(options.cpus.len()));
         let (seat, address) = seats.next().expect("there is a first core");
-        let first_probe = probes.next().expect("each core has one");
+        let (first_probe, first_logs) =
+            (probes.next().expect("each core has one"), log_seats.next());
         for (number, (seat, address)) in (1..).zip(seats) {
             let (census, probe) = (census.clone(), probes.next().expect("each core has one"));
+            let logs = log_seats.next();
             start_core(number, options.cpus[number], async move |ring| {
                 let shard = Shard::new(Core::new(seat, Rc::new(ring.clone())));
                 probe.attach(&shard.core);
                 let control = Rc::new(address.open());
-                let mut network = Network::new(shard, Sockets::new(ring)?, control, census);
+                let mut network = Network::new(shard, logs, Sockets::new(ring)?, control, census);
                 poll_fn(|context| {
                     network.turn(context);
                     Poll::Pending
@@ -237,9 +267,19 @@ impl FirstCore {
         }
         let (core, control) = (Core::new(seat, io.clone()), Rc::new(address.open()));
         first_probe.attach(&core);
+        let log_routes =
+            self.logs().map(|it| logs::routes(it, Logins::new(&core))).unwrap_or_default();
+        http::start(
+            http,
+            &shared,
+            monitor,
+            &Guard::new(&options.http_hosts, &options.http),
+            log_routes,
+        )?;
         let procedures = Procedures::start(&core, self.fibers.clone(), self.lua.get().copied());
+        procedures.logs.replace(self.logs());
         let (shard, sockets) = (Shard::beside_procedures(core), Sockets::new(self.ring.clone())?);
-        let network = Network::new(shard, sockets, control.clone(), census.clone());
+        let network = Network::new(shard, first_logs, sockets, control.clone(), census.clone());
         self.network.set(Some(Box::new(network)));
         Ok(Opened { procedures, control, census, http: http_addresses, _lock })
     }
@@ -252,6 +292,10 @@ impl FirstCore {
             // No one knows it, so only a program can let anyone in as `admin`.
             None => Ok(format!("{:032x}", core.io.random())),
         };
+        if let Some(logs) = self.logs() {
+            core.shared.set_progress(Some("recovering the logs".into()));
+            logs.start(&core.io).await?;
+        }
         core.start(declarations, password).await?;
         if admin_password
             .as_ref()

@@ -28,13 +28,14 @@ pub fn start(
     shared: &Arc<Shared>,
     monitor: Arc<Monitor>,
     guard: &Guard,
+    log_routes: Router,
 ) -> io::Result<()> {
     if listeners.is_empty() {
         return Ok(());
     }
     let runtime = roundhouse_io::side::runtime();
     let _entered = runtime.enter();
-    let routes = routes(shared.clone()).merge(monitor.routes(guard));
+    let routes = routes(shared.clone()).merge(monitor.routes(guard)).merge(log_routes);
     let routes = routes.layer(from_fn_with_state(guard.clone(), Guard::check_origin));
     runtime.spawn(monitor.keep_history());
     for (socket, address) in listeners {

@@ -4,6 +4,7 @@ mod first_core;
 mod http;
 mod listeners;
 pub mod log;
+mod logs;
 mod monitor;
 mod network;
 mod password;
@@ -12,6 +13,7 @@ mod serve;
 mod session;
 mod shard;
 
+pub use logs::{LogOptions, LogPort};
 pub use monitor::LAYOUT;
 pub use serve::{ADMIN_SOCKET, Options, serve};
 pub use shard::{Shard, Wire};

@@ -1,4 +1,4 @@
-//! The IPROTO sockets that all cores accept on. A program may change them at any time.
+//! The sockets that all cores accept on. A program may change IPROTO's at any time.
 
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -10,22 +10,28 @@ use roundhouse_io::listener;
 use roundhouse_io::tls::ServerTls;
 use roundhouse_spaces::schema::ids;
 
-use crate::network::{Control, Listener};
+use crate::LogPort;
+use crate::network::{Control, Entrance, Guests};
 
 pub struct Bound {
     /// As it was asked for. One that programs cannot change has none.
     wanted: Option<Address>,
     actual: Address,
     socket: OwnedFd,
-    user: u32,
-    tls: Option<ServerTls>,
+    entrance: Entrance,
     /// The number that the cores know it by, once they accept on it.
     pub number: Option<usize>,
 }
 
 impl Bound {
     fn new((socket, actual): (OwnedFd, Address)) -> Self {
-        Self { wanted: None, actual, socket, user: ids::GUEST, tls: None, number: None }
+        Self {
+            wanted: None,
+            actual,
+            socket,
+            entrance: Entrance { guests: Guests::Iproto(ids::GUEST), tls: None },
+            number: None,
+        }
     }
 
     /// Frees the address, even while a core still holds a copy of the socket.
@@ -60,7 +66,17 @@ impl Listeners {
     }
 
     pub fn add_secure(&mut self, address: &Address, tls: &ServerTls) -> anyhow::Result<()> {
-        self.bound.push(Bound { tls: Some(tls.clone()), ..Bound::new(bind(address)?) });
+        let entrance = Entrance { guests: Guests::Iproto(ids::GUEST), tls: Some(tls.clone()) };
+        self.bound.push(Bound { entrance, ..Bound::new(bind(address)?) });
+        Ok(())
+    }
+
+    pub fn add_log_port(&mut self, port: &LogPort) -> anyhow::Result<()> {
+        let bound = Bound::new(bind(&port.address)?);
+        port.check_reach(&bound.actual)?;
+        let entrance =
+            Entrance { guests: Guests::Logs(port.clone().into()), tls: port.tls.clone() };
+        self.bound.push(Bound { entrance, ..bound });
         Ok(())
     }
 
@@ -68,7 +84,10 @@ impl Listeners {
         let socket = listener::bind_private(path)
             .with_context(|| format!("cannot listen on {}", path.display()))?;
         let bound = Bound::new((socket, Address::Unix(path.into())));
-        self.bound.push(Bound { user: ids::ADMIN, ..bound });
+        self.bound.push(Bound {
+            entrance: Entrance { guests: Guests::Iproto(ids::ADMIN), tls: None },
+            ..bound
+        });
         Ok(())
     }
 
@@ -85,10 +104,7 @@ impl Listeners {
         for bound in self.bound.iter_mut().filter(|bound| bound.number.is_none()) {
             let copies = (0..control.cores()).map(|_| bound.socket.try_clone());
             for (core, socket) in copies.collect::<Result<Vec<_>, _>>()?.into_iter().enumerate() {
-                control.send(
-                    core,
-                    Control::Listen(Listener { socket, user: bound.user, tls: bound.tls.clone() }),
-                );
+                control.send(core, Control::Listen(socket, bound.entrance.clone()));
             }
             bound.number = Some(self.numbered);
             self.numbered += 1;
@@ -96,12 +112,20 @@ impl Listeners {
         Ok(())
     }
 
+    /// Each with the name of its protocol.
+    pub fn log_ports(&self) -> impl Iterator<Item = (&'static str, &Address)> {
+        self.bound.iter().filter_map(|bound| match &bound.entrance.guests {
+            Guests::Logs(port) => Some((port.name, &bound.actual)),
+            Guests::Iproto(_) => None,
+        })
+    }
+
     /// Those that anyone may connect to, with TLS or without.
     pub fn addresses(&self, is_secure: bool) -> Vec<Address> {
-        let public = self
-            .bound
-            .iter()
-            .filter(|bound| bound.user == ids::GUEST && bound.tls.is_some() == is_secure);
+        let public = self.bound.iter().filter(|bound| {
+            matches!(bound.entrance.guests, Guests::Iproto(ids::GUEST))
+                && bound.entrance.tls.is_some() == is_secure
+        });
         public.map(|bound| bound.actual.clone()).collect()
     }
 }

@@ -14,25 +14,39 @@ use roundhouse_cores::Mailbox;
 use roundhouse_io::Fault;
 use roundhouse_io::ring::{Event, SecureSockets, Sockets};
 use roundhouse_io::tls::ServerTls;
+use roundhouse_logs::{Action, Collector, Seat, Sessions};
 
-use crate::{Shard, Wire};
+use crate::{LogPort, Shard, Wire};
 
 const ACCEPT_AGAIN_AFTER: Duration = Duration::from_millis(100);
 /// A stop waits this long for procedures to end and for clients to read their replies.
 const DRAIN_TIME_MAX: Duration = Duration::from_secs(5);
 
-/// A listening socket, and the user that its connections start as.
-pub struct Listener {
-    pub socket: OwnedFd,
-    pub user: u32,
+/// How much log input a turn takes: little while tuple requests keep coming, since they wait for it.
+const LOG_BYTES_ALONE: usize = 256 << 10;
+const LOG_BYTES_SHARED: usize = 24 << 10;
+/// The core counts as shared for this many turns after a tuple request.
+const SHARED_TURNS: u32 = 32;
+
+#[derive(Clone)]
+pub enum Guests {
+    /// With the user that connections start as.
+    Iproto(u32),
+    Logs(Arc<LogPort>),
+}
+
+/// What a listener's connections speak.
+#[derive(Clone)]
+pub struct Entrance {
+    pub guests: Guests,
     pub tls: Option<ServerTls>,
 }
 
 pub enum Control {
     /// Listeners are numbered from 0 in the order given.
-    Listen(Listener),
+    Listen(OwnedFd, Entrance),
     Unlisten(usize, oneshot::Sender<()>),
-    Adopt(OwnedFd, u32, Option<ServerTls>),
+    Adopt(OwnedFd, Entrance),
     /// Answered once the core's sessions are closed.
     Drain(oneshot::Sender<()>),
 }
@@ -79,7 +93,10 @@ pub struct Network {
     shard: Shard,
     wire: Connections,
     control: Rc<Mailbox<Control>>,
-    listeners: Vec<(u32, Option<ServerTls>)>,
+    senders: Option<Sessions>,
+    /// How many turns are still to count as shared, and the space requests seen so far.
+    shared_turns: (u32, u64),
+    listeners: Vec<Entrance>,
     /// Listeners that rest after an error, each with its timer.
     resting: Vec<(usize, LocalBoxFuture<'static, ()>)>,
     drain: Option<(oneshot::Sender<()>, LocalBoxFuture<'static, ()>)>,
@@ -89,13 +106,19 @@ pub struct Network {
 impl Network {
     pub fn new(
         shard: Shard,
+        logs: Option<Seat>,
         sockets: Sockets,
         control: Rc<Mailbox<Control>>,
         census: Arc<Census>,
     ) -> Self {
         let sockets = SecureSockets::new(sockets, shard.core.io.clone());
         let wire = Connections { sockets, census, draining: false };
+        let collector = |seat| {
+            Collector::new(seat, shard.core.io.clone(), Rc::new(roundhouse_io::plain::Threads))
+        };
         Self {
+            senders: logs.map(collector).map(Sessions::new),
+            shared_turns: (0, 0),
             shard,
             wire,
             control,
@@ -117,10 +140,16 @@ impl Network {
         control.receive(context, |message| self.obey(message));
         while let Some(event) = self.wire.sockets.next_event() {
             match event {
-                Event::Received(id, bytes) => self.shard.received(id, &bytes, &mut self.wire),
-                Event::Decrypted(id, bytes) => self.shard.received(id, &bytes, &mut self.wire),
-                Event::Sent(id, bytes) => self.shard.sent(id, bytes, &mut self.wire),
-                Event::Ended(id) => self.shard.end(id, &mut self.wire),
+                Event::Received(id, bytes) => self.received(id, &bytes),
+                Event::Decrypted(id, bytes) => self.received(id, &bytes),
+                Event::Sent(id, bytes) => match self.sender(id) {
+                    Some(senders) => senders.sent(id, bytes),
+                    None => self.shard.sent(id, bytes, &mut self.wire),
+                },
+                Event::Ended(id) => match self.sender(id) {
+                    Some(senders) => senders.end(id),
+                    None => self.shard.end(id, &mut self.wire),
+                },
                 Event::Accepted(listener, socket) => self.deal(socket, listener),
                 Event::AcceptFailed(listener, error) => {
                     self.warn_once(format_args!("cannot accept connections: {error}"));
@@ -129,6 +158,7 @@ impl Network {
             }
         }
         self.shard.deliver(&mut self.wire);
+        self.serve_logs(context)?;
         core.end_turn(context)?;
         self.poll_timers(context);
         control.flush(context);
@@ -138,25 +168,63 @@ impl Network {
         Ok(())
     }
 
+    #[inline]
+    fn sender(&self, id: usize) -> Option<&Sessions> {
+        self.senders.as_ref().filter(|senders| senders.has(id))
+    }
+
+    #[inline]
+    fn received(&mut self, id: usize, bytes: &[u8]) {
+        if let Some(senders) = self.sender(id) {
+            return senders.received(id, bytes);
+        }
+        self.shared_turns.0 = SHARED_TURNS;
+        self.shard.received(id, bytes, &mut self.wire);
+    }
+
+    fn serve_logs(&mut self, context: &mut Context<'_>) -> Result<(), Fault> {
+        let Some(senders) = &mut self.senders else { return Ok(()) };
+        let ((left, seen), requests) = (self.shared_turns, self.shard.core.space_requests());
+        self.shared_turns =
+            (if requests == seen { left.saturating_sub(1) } else { SHARED_TURNS }, requests);
+        let bytes = if self.shared_turns.0 > 0 { LOG_BYTES_SHARED } else { LOG_BYTES_ALONE };
+        self.wire.sockets.set_metered_bytes(bytes);
+        senders.collector.turn(context, bytes)?;
+        senders.take_actions(|id, action| match action {
+            Action::Send(bytes) => self.wire.send(id, bytes),
+            Action::Pause(paused) => self.wire.set_paused(id, paused),
+            Action::Close => self.wire.close(id),
+        });
+        Ok(())
+    }
+
     fn obey(&mut self, message: Control) {
         match message {
-            Control::Listen(Listener { socket, user, tls }) => {
+            Control::Listen(socket, entrance) => {
                 self.wire.sockets.listen(socket);
-                self.listeners.push((user, tls));
+                self.listeners.push(entrance);
             }
             Control::Unlisten(listener, done) => {
                 self.wire.sockets.unlisten(listener);
                 let _ = done.send(());
             }
             Control::Adopt(..) if self.wire.draining => {}
-            Control::Adopt(socket, user, tls) => {
+            Control::Adopt(socket, Entrance { guests, tls }) => {
                 let id = self.wire.sockets.adopt(socket, tls);
-                self.shard.open(id, user, &mut self.wire);
+                match guests {
+                    Guests::Iproto(user) => self.shard.open(id, user, &mut self.wire),
+                    Guests::Logs(port) => {
+                        let senders = self.senders.as_mut().expect("a log port has a collector");
+                        self.wire.sockets.meter(id);
+                        senders.open(id, (port.protocol)(senders.collector.logs()));
+                    }
+                }
             }
             Control::Drain(done) => {
                 self.wire.draining = true;
                 self.wire.sockets.stop_accepting();
                 self.shard.end_all(&mut self.wire);
+                self.senders.iter().for_each(Sessions::end_all);
                 self.drain = Some((done, self.shard.core.io.sleep(DRAIN_TIME_MAX)));
             }
         }
@@ -164,13 +232,19 @@ impl Network {
 
     /// The kernel favours one of the cores that accept, so connections are dealt out in turn.
     fn deal(&mut self, socket: OwnedFd, listener: usize) {
-        let (user, tls) = self.listeners[listener].clone();
+        let entrance = self.listeners[listener].clone();
+        if let Guests::Logs(port) = &entrance.guests
+            && let Some(peer) =
+                roundhouse_io::listener::peer_ip(&socket).filter(|&it| !port.allow.allows(it))
+        {
+            return self
+                .warn_once(format_args!("refusing {peer} on {}: it is not in --allow", port.name));
+        }
+        let is_owner =
+            matches!(entrance.guests, Guests::Iproto(roundhouse_spaces::schema::ids::ADMIN));
         let census = self.wire.census.clone();
         // The owner's socket is exempt, so that an operator can always get in.
-        let admitted = |open| {
-            (open < census.open_max || user != roundhouse_spaces::schema::ids::GUEST)
-                .then_some(open + 1)
-        };
+        let admitted = |open| (open < census.open_max || is_owner).then_some(open + 1);
         if census.open.fetch_update(Ordering::Relaxed, Ordering::Relaxed, admitted).is_err() {
             return self.warn_once(format_args!(
                 "refusing connections: the limit of {} is reached",
@@ -179,8 +253,8 @@ impl Network {
         }
         self.refusing = false;
         match census.accepted.fetch_add(1, Ordering::Relaxed) % self.control.cores() {
-            core if core == self.control.core() => self.obey(Control::Adopt(socket, user, tls)),
-            core => self.control.send(core, Control::Adopt(socket, user, tls)),
+            core if core == self.control.core() => self.obey(Control::Adopt(socket, entrance)),
+            core => self.control.send(core, Control::Adopt(socket, entrance)),
         }
     }
 
@@ -196,7 +270,8 @@ impl Network {
         {
             self.wire.sockets.accept_again(listener);
         }
-        let drained = self.shard.open_sessions() == 0;
+        let drained = self.shard.open_sessions() == 0
+            && self.senders.as_ref().is_none_or(|it| it.open_sessions() == 0);
         if let Some((done, _)) =
             self.drain.take_if(|(_, deadline)| drained || deadline.poll_unpin(context).is_ready())
         {

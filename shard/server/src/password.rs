@@ -29,8 +29,12 @@ pub fn generate(data: &Path, random: u128) -> Result<String, Fault> {
 }
 
 pub fn is_admins(schema: &Schema, password: &str) -> bool {
+    user_with(schema, b"admin", password.as_bytes()).is_some()
+}
+
+/// The id of the user with this name, if this is its password.
+pub fn user_with(schema: &Schema, name: &[u8], password: &[u8]) -> Option<u32> {
     let salt = [0; 32];
-    let arguments =
-        msgpack::encode(&tuple![AUTH_METHOD, &greeting::scramble(password.as_bytes(), &salt)[..]]);
-    schema.authenticate(&salt, &NamedRequest { name: b"admin", arguments: &arguments }).is_ok()
+    let arguments = msgpack::encode(&tuple![AUTH_METHOD, &greeting::scramble(password, &salt)[..]]);
+    schema.authenticate(&salt, &NamedRequest { name, arguments: &arguments }).ok()
 }

@@ -35,6 +35,8 @@ pub struct Options {
     pub http: Vec<Address>,
     /// The DNS names under which browsers reach it.
     pub http_hosts: Vec<String>,
+    /// A script collects no logs.
+    pub logs: Option<crate::LogOptions>,
     pub connections_max: usize,
     pub wal_fsync_delay: Option<Duration>,
     pub snapshot_log_bytes: u64,
@@ -51,14 +53,20 @@ pub fn serve(options: Options) -> anyhow::Result<()> {
     if !options.is_service {
         log::hush();
     }
+    let logs = options.logs.as_ref().map(|logs| logs.opened.clone());
     let signals = StopSignals::hold()?;
+    let signals = if logs.is_some() { signals.with_reload()? } else { signals };
     let ((stop_sender, stop), is_open) = (oneshot::channel(), Arc::new(AtomicBool::new(false)));
     let open_flag = is_open.clone();
     start_core(0, options.cpus[0], move |ring| async move {
         FirstCore::new(ring, options, open_flag).run(stop).await
     })?;
 
-    signals.wait()?;
+    signals.wait_reloading(|| {
+        if let Some(logs) = logs.as_ref().and_then(|logs| logs.get().cloned()) {
+            drop(roundhouse_io::side::run(async move { logs.reload().await }));
+        }
+    })?;
     // Stopping during recovery is as harmless as a crash there. A second signal stops at once.
     if is_open.load(Ordering::SeqCst) && stop_sender.send(()).is_ok() {
         tracing::info!("stopping");

@@ -22,7 +22,6 @@ mod summons;
 mod upkeep;
 mod window;
 
-pub use backup::copy_store;
 pub use catalog::Catalog;
 pub use client::{Client, Replies};
 pub use requests::changes_schema;

@@ -93,7 +93,7 @@ impl Shared {
         self.progress.lock().expect("no panic under this lock").clone()
     }
 
-    pub(crate) fn set_progress(&self, progress: Option<String>) {
+    pub fn set_progress(&self, progress: Option<String>) {
         *self.progress.lock().expect("no panic under this lock") = progress;
     }
 }

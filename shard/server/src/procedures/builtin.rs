@@ -23,6 +23,16 @@ impl Procedures {
         out: &mut Vec<u8>,
     ) -> Result<()> {
         let (database, schema) = (&self.database, &self.core().catalog().schema);
+        let logs = self.logs.borrow().clone().zip(call.name.strip_prefix(b"roundhouse.log."));
+        if let Some((logs, name)) = logs {
+            let (arguments, allows) = (msgpack::decode(call.arguments)?, |right| {
+                schema.check_universe(access.user(), right)
+            });
+            out.pack_value(
+                &database.fibers.block_on(crate::logs::call(&logs, name, &arguments, allows))?,
+            );
+            return Ok(());
+        }
         schema.check_universe(access.user(), Right::EXECUTE)?;
         let value = match call.name {
             b"box.snapshot" => database.snapshot().map(|()| Value::from("ok"))?,
@@ -38,7 +48,11 @@ impl Procedures {
                         "roundhouse.backup takes the absolute path of a folder on the server"
                     );
                 };
-                let bytes = database.backup(folder)?;
+                let logs = self.logs.borrow().clone();
+                let bytes = database.backup(folder, async move |core, to| match logs {
+                    Some(logs) => logs.backup(&core.io, &to.join(roundhouse_logs::FOLDER)).await,
+                    None => Ok(0),
+                })?;
                 database.run(async |core| crate::monitor::note_backup(&core).await);
                 bytes.into()
             }

@@ -97,6 +97,7 @@ impl Waiting {
 }
 
 pub struct Procedures {
+    pub logs: RefCell<Option<roundhouse_logs::Logs>>,
     pub database: Rc<Database>,
     lua: Option<&'static Runtime>,
     /// By client.
@@ -115,6 +116,7 @@ impl Procedures {
     /// Runs them as a task of `core`, which is the first.
     pub fn start(core: &Rc<Core>, fibers: Rc<Fibers>, lua: Option<&'static Runtime>) -> Rc<Self> {
         let procedures = Rc::new(Self {
+            logs: RefCell::default(),
             database: Database::new(core.clone(), fibers),
             lua,
             connections: RefCell::default(),

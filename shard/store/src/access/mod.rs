@@ -129,10 +129,19 @@ impl Database {
         self.run(async |core| core.checkpoint().await).map_err(|setback| self.report(setback))
     }
 
-    /// Yields until a backup has been made, and returns its size.
-    pub fn backup(&self, folder: PathBuf) -> Result<u64> {
-        self.run(async move |core| core.backup(&folder).await)
-            .map_err(|setback| self.report(setback))
+    /// Yields until a backup has been made, and returns its size. `rest` copies what is not in
+    /// spaces into the same folder.
+    pub fn backup(
+        &self,
+        folder: PathBuf,
+        rest: impl AsyncFnOnce(&Rc<Core>, &std::path::Path) -> std::result::Result<u64, Setback>
+        + 'static,
+    ) -> Result<u64> {
+        let backup = async move |core: Rc<Core>| {
+            let copy = async { Ok(core.backup(&folder).await? + rest(&core, &folder).await?) };
+            roundhouse_io::folder::fill(&core.io, &folder, copy).await
+        };
+        self.run(backup).map_err(|setback| self.report(setback))
     }
 
     fn report(&self, setback: Setback) -> Error {

@@ -26,6 +26,13 @@ pub struct Finding {
     pub cause: String,
 }
 
+impl Finding {
+    pub fn of(fault: Fault) -> Option<Self> {
+        let Fault::Damaged { path, offset, cause } = fault else { return None };
+        Some(Self { file: path.display().to_string(), offset: Some(offset), cause })
+    }
+}
+
 impl fmt::Display for Finding {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let at = self.offset.map(|offset| format!(" at offset {offset}")).unwrap_or_default();
@@ -44,6 +51,9 @@ pub struct Verdict {
     /// These two leave out system spaces, and are 0 unless a server would start.
     pub spaces: usize,
     pub tuples: usize,
+    /// For whoever checks the logs.
+    pub log_categories: usize,
+    pub log_messages: u64,
 }
 
 /// Keeps damage in `findings`. Any other fault, such as a file that may not be opened, says nothing
@@ -53,11 +63,9 @@ pub(super) fn note<T>(
     result: Result<T, Fault>,
 ) -> Result<Option<T>, Fault> {
     match result {
-        Err(Fault::Damaged { path, offset, cause }) => {
-            let file = path.display().to_string();
-            if !findings.iter().any(|known| known.file == file) {
-                findings.push(Finding { file, offset: Some(offset), cause });
-            }
+        Err(damage @ Fault::Damaged { .. }) => {
+            let is_new = |found: &Finding| !findings.iter().any(|known| known.file == found.file);
+            findings.extend(Finding::of(damage).filter(is_new));
             Ok(None)
         }
         other => other.map(Some),

@@ -18,8 +18,6 @@ use roundhouse_io::{Fault, Io};
 use roundhouse_spaces::{Limits, Memory};
 pub use salvage::{Salvage, SpaceReport, salvage};
 
-use crate::copy_store;
-
 /// What was stored once was within the limits of its day.
 fn no_limits(folder: &Folder) -> Limits {
     Limits {
@@ -36,8 +34,14 @@ fn no_store(root: &Path) -> Fault {
     ))
 }
 
-/// Verifies `backup`, copies it into the empty folder `to`, and returns the copy's size.
-pub async fn restore(io: &Io, backup: &Path, to: &Path) -> Result<u64, Fault> {
+/// Verifies `backup`, copies it into the empty folder `to`, and returns the copy's size. `rest`
+/// copies what is not in spaces.
+pub async fn restore(
+    io: &Io,
+    backup: &Path,
+    to: &Path,
+    rest: impl Future<Output = Result<u64, Fault>>,
+) -> Result<u64, Fault> {
     let names = io.list(backup).await;
     if names
         .is_ok_and(|names| !names.iter().any(|(name, _)| name == roundhouse_io::folder::MANIFEST))
@@ -48,5 +52,6 @@ pub async fn restore(io: &Io, backup: &Path, to: &Path) -> Result<u64, Fault> {
         return Err(Fault::Unusable(format!("{finding}; nothing was restored")));
     }
     let folder = Folder::open(io, backup).await?.ok_or_else(|| no_store(backup))?;
-    copy_store(io, &folder, &folder.manifest().await, to).await
+    let copy = async { Ok(folder.copy(io, &folder.manifest().await, to).await? + rest.await?) };
+    roundhouse_io::folder::fill(io, to, copy).await
 }

@@ -1,0 +1,34 @@
+//! The log collector. A category belongs to one core, whose journal makes its messages durable.
+//! Stores follow it from there, each at its own offset.
+
+mod backup;
+mod binding;
+mod call;
+mod category;
+mod checkpoint;
+mod collector;
+mod follow;
+mod handle;
+mod intake;
+pub mod offline;
+mod reading;
+mod recovery;
+mod remote;
+mod room;
+mod scribe;
+mod segments;
+mod sessions;
+mod settings;
+mod status;
+mod tail;
+pub mod text;
+
+pub use call::Call;
+pub use collector::Collector;
+pub use handle::{Logs, Seat};
+pub use reading::{Failure, Page, Query, Start};
+pub use roundhouse_formats::scribe::Verdict;
+pub use scribe::Scribe;
+pub use sessions::{Action, Protocol, Request, Sessions};
+pub use settings::{FOLDER, Host, Settings};
+pub use status::{CategoryStatus, Counters, DestinationStatus, Status};

@@ -1,0 +1,95 @@
+//! Messages and places as people write and read them, on the command line and over HTTP alike.
+
+use std::io::Write;
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp, civil};
+use roundhouse_formats::config::Time;
+use roundhouse_formats::stored::messages::Message;
+
+use crate::Start;
+
+impl FromStr for Start {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (text, at) =
+            (text.trim(), |time: Timestamp| Self::Time(time.as_millisecond().max(0) as u64));
+        let local =
+            |time: civil::DateTime| Some(time.to_zoned(TimeZone::system()).ok()?.timestamp());
+        let ago =
+            |Time(time)| Timestamp::now().checked_sub(SignedDuration::try_from(time).ok()?).ok();
+        let has_unit = text.ends_with(char::is_alphabetic);
+        (text.parse().ok().map(Self::Offset))
+            .or(text.eq_ignore_ascii_case("end").then_some(Self::End))
+            .or(text.parse().ok().map(at))
+            .or(text.parse().ok().and_then(local).map(at))
+            .or(text.parse().ok().filter(|_| has_unit).and_then(ago).map(at))
+            .ok_or_else(|| {
+                format!("`{text}` is not an offset, `end`, a time such as 2026-03-09T14:05Z, or an age such as 15m")
+            })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Format {
+    /// Each message, with a line end unless it has one.
+    #[default]
+    Lines,
+    /// An object a line. A message that is not UTF-8 is in `base64` instead of `message`.
+    Json,
+}
+
+pub fn time_text(milliseconds: u64) -> String {
+    format!("{:.3}", Timestamp::from_millisecond(milliseconds as i64).unwrap_or(Timestamp::MAX))
+}
+
+/// Renders messages one after another.
+pub struct Printer {
+    format: Format,
+    /// Most messages have the time of the one before.
+    time: (u64, String),
+}
+
+impl Printer {
+    pub fn new(format: Format) -> Self {
+        Self { format, time: (0, time_text(0)) }
+    }
+
+    #[inline]
+    pub fn print(&mut self, message: Message<'_>, out: &mut Vec<u8>) {
+        if self.format == Format::Lines {
+            out.extend_from_slice(message.bytes);
+            return out.extend((!message.bytes.ends_with(b"\n")).then_some(b'\n'));
+        }
+        if self.time.0 != message.stamp.time {
+            self.time = (message.stamp.time, time_text(message.stamp.time));
+        }
+        let written = write!(out, r#"{{"offset":{},"time":"{}","#, message.offset, self.time.1);
+        let written = written.and_then(|()| match str::from_utf8(message.bytes) {
+            Ok(text) => {
+                out.extend_from_slice(br#""message":"#);
+                Ok(serde_json::to_writer(&mut *out, text)?)
+            }
+            Err(_) => write!(out, r#""base64":"{}""#, STANDARD.encode(message.bytes)),
+        });
+        written.expect("writing to a Vec cannot fail");
+        out.extend_from_slice(b"}\n");
+    }
+}
+
+/// The lines of `text`, without their ends. The last needs none.
+pub fn lines(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let end = memchr::memchr(b'\n', text).map_or(text.len(), |at| at + 1);
+        let line = text.split_off(..end).filter(|line| !line.is_empty())?;
+        Some(line.strip_suffix(b"\n").map_or(line, |it| it.strip_suffix(b"\r").unwrap_or(it)))
+    })
+}
+
+pub fn without_bom(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+}
