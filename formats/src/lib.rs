@@ -12,6 +12,8 @@ pub mod error;
 
 pub mod error_stack;
 
+pub mod inputs;
+
 pub mod iproto;
 
 pub mod msgpack;

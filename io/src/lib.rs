@@ -6,6 +6,7 @@ pub mod coroutine;
 pub mod executor;
 mod fault;
 pub mod folder;
+pub mod host;
 pub mod listener;
 pub mod log;
 pub mod pipeline;

@@ -49,7 +49,7 @@ pub fn client(ca: &Path, identity: Option<Identity<'_>>) -> io::Result<ClientTls
 }
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds with cc alone")]
-fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 

@@ -1,7 +1,10 @@
 //! The TOML configuration file.
 
+mod alerts;
 mod declarations;
+mod inputs;
 mod logs;
+mod tail;
 mod values;
 
 use std::ops::Range;
@@ -10,10 +13,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
 
+pub use alerts::{Alerts, SmtpTls};
 pub use declarations::{
     Declarations, GrantDeclaration, IndexDeclaration, Permission, SpaceDeclaration,
 };
+pub use inputs::Inputs;
 pub use logs::{Logs, Networks};
+pub use tail::{Followed, Tail, Words};
 pub use values::{Address, Addresses, CoreList, LogFormat, Size, Time, WalMode};
 
 const MIB: u64 = 1 << 20;
@@ -44,6 +50,8 @@ pub struct Config {
     pub tls: Tls,
     pub lua: Lua,
     pub logs: Logs,
+    pub inputs: Inputs,
+    pub alerts: Alerts,
     #[serde(skip)]
     pub declarations: Declarations,
     // These two are emptied into `declarations`.
@@ -106,6 +114,8 @@ impl Default for Config {
             tls: Tls::default(),
             lua: Lua::default(),
             logs: Logs::default(),
+            inputs: Inputs::default(),
+            alerts: Alerts::default(),
             declarations: Declarations::default(),
             space: Vec::new(),
             grant: Vec::new(),
@@ -127,6 +137,11 @@ pub struct ConfigError {
 }
 
 impl ConfigError {
+    fn at(text: &str, (span, message): Mistake) -> Self {
+        let line_ends = text.bytes().take(span.start).filter(|&byte| byte == b'\n');
+        Self::new(1 + line_ends.count(), message)
+    }
+
     pub(crate) fn new(line: usize, message: impl AsRef<str>) -> Self {
         Self { line, message: message.as_ref().replace(char::is_control, " ") }
     }
@@ -137,24 +152,25 @@ type Mistake = (Range<usize>, String);
 
 impl Config {
     pub fn parse(text: &str) -> Result<Self, ConfigError> {
-        let mut config = Self::read(text).map_err(|(span, message)| {
-            let line_ends = text.bytes().take(span.start).filter(|&byte| byte == b'\n');
-            ConfigError::new(1 + line_ends.count(), message)
-        })?;
+        let mut config = Self::read(text).map_err(|mistake| ConfigError::at(text, mistake))?;
         config.logs.stores = crate::scribe::Stores::parse_toml(text)?;
         Ok(config)
     }
 
     fn read(text: &str) -> Result<Self, Mistake> {
-        let mut config: Self = toml::from_str(text).map_err(|error| {
-            let message = error.message();
-            let message = suggest_key(message).unwrap_or_else(|| message.to_owned());
-            (error.span().unwrap_or_default(), message)
-        })?;
+        let mut config: Self = read_toml(text)?;
         let (spaces, grants) = (config.space.split_off(0), config.grant.split_off(0));
         config.declarations = Declarations::resolve(spaces, grants)?;
         Ok(config)
     }
+}
+
+fn read_toml<T: de::DeserializeOwned>(text: &str) -> Result<T, Mistake> {
+    toml::from_str(text).map_err(|error| {
+        let message = error.message();
+        let message = suggest_key(message).unwrap_or_else(|| message.to_owned());
+        (error.span().unwrap_or_default(), message)
+    })
 }
 
 /// Rewords serde's "unknown field `a`, expected one of `b`, `c`".

@@ -84,6 +84,13 @@ impl LogCall {
         self.count += 1;
     }
 
+    /// Changes [`Origin::follows`] in the finished frame of a call that has a producer.
+    pub fn set_follows(frame: &mut [u8], follows: bool) {
+        // The list's field and the type of its items lie between the flag and the count.
+        let list = Self::new(Origin { producer: Some(0), follows }).count_at - 4;
+        frame[list - 1] = follows.into();
+    }
+
     pub fn count(&self) -> usize {
         self.count
     }

@@ -8,6 +8,7 @@ pub mod manifest;
 pub mod messages;
 pub mod segment;
 pub mod snapshot;
+pub mod tail;
 
 use rkyv::api::high::{HighSerializer, HighValidator};
 use rkyv::bytecheck::CheckBytes;

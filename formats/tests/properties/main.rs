@@ -1,6 +1,7 @@
 //! Seeded properties of values, updates and the wire format, against `rmpv` and naive models.
 
 mod generate;
+mod inputs;
 mod iproto;
 mod msgpack;
 mod replication;
