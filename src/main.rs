@@ -1,5 +1,6 @@
 //! The `roundhouse` command line. Each subcommand has a file, which only wires other crates.
 
+mod alerts;
 mod backup;
 mod bench;
 mod check;
@@ -18,6 +19,7 @@ mod serve;
 mod snapshot;
 mod status;
 mod table;
+mod tail;
 mod tls;
 
 use std::path::Path;
@@ -36,6 +38,8 @@ enum Command {
     Serve(serve::Args),
     /// Run a Lua program, as `tarantool` does
     Run(run::Args),
+    /// Follow log files, and send their lines to Roundhouse or Scribe
+    Tail(tail::Args),
     /// Measure a server, alone or against a peer
     Bench(bench::Args),
     /// Run Lua and SQL on a running server
@@ -81,6 +85,7 @@ fn main() -> ExitCode {
     let result = match command {
         Command::Serve(args) => serve::run(args),
         Command::Run(args) => run::run(args),
+        Command::Tail(args) => tail::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Console(args) => console::run(args),
         Command::Log(args) => log::run(args),
