@@ -4,6 +4,7 @@
 mod disk;
 mod generator;
 mod interrupt;
+mod logs;
 mod machine;
 mod options;
 mod process;

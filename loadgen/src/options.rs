@@ -57,7 +57,7 @@ pub struct Options {
     /// Length of each run, such as 500ms or 10m [default: 1s, or the workload's own]
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub duration: Option<Duration>,
-    /// Runs to take the median of [default: 5; 1 for bursts and idle]
+    /// Runs to take the median of [default: 5, or the workload's own]
     #[arg(long, value_name = "COUNT", value_parser = value_parser!(u32).range(1..=1000))]
     pub runs: Option<u32>,
     /// The CPU of each of the server's shards, such as 0,0,1,1 [default: the first CPU]
@@ -78,6 +78,12 @@ pub struct Options {
     /// For restart: the state of either server's files
     #[arg(long, value_name = "STATE", default_value = "cold", ignore_case = true)]
     pub page_cache: PageCache,
+    /// For log workloads: the lines in each Scribe call
+    #[arg(long, value_name = "COUNT", default_value_t = 500, value_parser = value_parser!(u16).range(1..=50_000))]
+    pub lines_per_call: u16,
+    /// For log-categories: how many
+    #[arg(long, value_name = "COUNT", default_value_t = 1000, value_parser = value_parser!(u32).range(2..=16_000))]
+    pub categories: u32,
     /// Where to make the scratch folder, on the disk to measure
     #[arg(long, value_name = "DIR", default_value = "/var/tmp")]
     pub scratch: PathBuf,
@@ -86,6 +92,7 @@ pub struct Options {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Peer {
     Tarantool,
+    Rsyslog,
 }
 
 /// How a value is spelled on the command line.
@@ -102,6 +109,7 @@ pub struct Shape {
 impl Shape {
     pub const OF_2011: Self = Self { connections: 10, depth: 10 };
     pub const DEEP: Self = Self { connections: 16, depth: 200 };
+    pub const LOG_SENDERS: Self = Self { connections: 8, depth: 4 };
     pub const WIDE: Self = Self { connections: 10_000, depth: 1 };
 
     pub fn in_flight(self) -> usize {

@@ -6,21 +6,35 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow};
 use nix::time::ClockId;
 use nix::unistd::Pid;
 use procfs::process::{ClearRefs, Status};
 use tempfile::TempDir;
 
-use crate::machine;
+use crate::options::Peer;
+use crate::{interrupt, machine};
 
+/// An ordinary user's `PATH` does not have it.
+const RSYSLOG: &str = "/usr/sbin/rsyslogd";
 /// A server snapshots only when a workload asks it to.
 const ROUNDHOUSE_CONFIG: &str = "[snapshot]\nwal_size = \"1TiB\"\n";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Program<'a> {
-    Roundhouse { binary: &'a Path, wal_mode: &'a str },
-    Tarantool { wal_mode: &'a str },
+    /// With `logs`, it has Scribe's port and those further lines in its configuration.
+    Roundhouse {
+        binary: &'a Path,
+        wal_mode: &'a str,
+        logs: Option<&'a str>,
+    },
+    Tarantool {
+        wal_mode: &'a str,
+    },
+    /// `FOLDER` in its configuration is its own, where it must write its port to the file `port`.
+    Rsyslog {
+        config: &'a str,
+    },
 }
 
 impl Program<'_> {
@@ -28,11 +42,30 @@ impl Program<'_> {
     fn command(self, folder: &Path, cpus: &[usize]) -> Result<Command> {
         let mut command;
         match self {
-            Self::Roundhouse { binary, wal_mode } => {
-                fs::write(folder.join("bench.toml"), ROUNDHOUSE_CONFIG)?;
+            Self::Rsyslog { config } => {
+                let config = config.replace(
+                    "FOLDER",
+                    folder.to_str().context("the scratch folder's name is not UTF-8")?,
+                );
+                fs::write(folder.join("bench.conf"), config)?;
+                command = Command::new(RSYSLOG);
+                command.args(["-n", "-i", "NONE", "-f"]).arg(folder.join("bench.conf"));
+            }
+            Self::Roundhouse { binary, wal_mode, logs } => {
+                fs::write(
+                    folder.join("bench.toml"),
+                    [ROUNDHOUSE_CONFIG, logs.unwrap_or("")].concat(),
+                )?;
                 command = Command::new(binary);
                 command.args(["serve", "--data", "data", "--config", "bench.toml"]);
-                command.args(["--listen", "127.0.0.1:0", "--http", "off", "--scribe", "off"]);
+                command.args([
+                    "--listen",
+                    "127.0.0.1:0",
+                    "--http",
+                    "off",
+                    "--scribe",
+                    logs.map_or("off", |_| "127.0.0.1:0"),
+                ]);
                 command.args(["--cores", &machine::list(cpus), "--wal-mode", wal_mode]);
             }
             Self::Tarantool { wal_mode } => {
@@ -46,9 +79,14 @@ impl Program<'_> {
     }
 }
 
-pub fn tarantool_version() -> Result<String> {
-    let output = Command::new("tarantool").arg("--version").output();
-    let output = output.context("cannot run `tarantool`: install it, or leave out --against")?;
+pub fn version(peer: Peer) -> Result<String> {
+    let (program, flag) = match peer {
+        Peer::Tarantool => ("tarantool", "--version"),
+        Peer::Rsyslog => (RSYSLOG, "-v"),
+    };
+    let output = Command::new(program).arg(flag).output();
+    let output = output
+        .with_context(|| format!("cannot run `{program}`: install it, or leave out --against"))?;
     Ok(String::from_utf8_lossy(&output.stdout).lines().next().unwrap_or_default().to_owned())
 }
 
@@ -57,6 +95,8 @@ pub struct Process {
     command: Command,
     cpus: Vec<usize>,
     child: Option<Child>,
+    /// Its lines `listening PROTOCOL ADDRESS`.
+    announced: Vec<String>,
     folder: TempDir,
 }
 
@@ -72,26 +112,56 @@ impl Process {
         command.current_dir(folder.path()).env("ROUNDHOUSE_ADMIN_PASSWORD", password);
         command.stdin(Stdio::null()).stdout(Stdio::piped());
         command.stderr(File::create(folder.path().join("log"))?);
-        Ok(Self { command, cpus: cpus.to_vec(), child: None, folder })
+        Ok(Self { command, cpus: cpus.to_vec(), child: None, announced: Vec::new(), folder })
     }
 
-    /// Returns the address on which it serves IPROTO, once it has recovered.
+    /// Returns the address on which it serves IPROTO, or else its only one, once it has recovered.
     pub fn start(&mut self) -> Result<String> {
         let own_cpus = machine::allowed_cpus()?;
         machine::pin_thread(&self.cpus)?;
         let child = self.command.spawn().context("cannot start the server")?;
         let stdout = self.child.insert(child).stdout.as_mut().expect("it was piped");
         machine::pin_thread(&own_cpus)?;
-        let mut address = String::new();
+        if self.command.get_program() == RSYSLOG {
+            return self.wait_for_port();
+        }
+        self.announced.clear();
         for line in BufReader::new(stdout).lines() {
-            let line = line?;
-            if let Some(announced) = line.strip_prefix("listening iproto ") {
-                address = announced.to_owned();
-            } else if line == "ready" {
-                return Ok(address);
+            match line? {
+                line if line == "ready" => return self.address("iproto").map(String::from),
+                line => self.announced.push(line),
             }
         }
-        bail!("{} did not start: {}", self.command.get_program().display(), self.log_tail())
+        Err(self.no_start())
+    }
+
+    fn no_start(&self) -> anyhow::Error {
+        anyhow!("{} did not start: {}", self.command.get_program().display(), self.log_tail())
+    }
+
+    fn wait_for_port(&self) -> Result<String> {
+        for _ in 0..1000 {
+            let port = fs::read_to_string(self.folder().join("port")).unwrap_or_default();
+            if !port.trim().is_empty() {
+                return Ok(format!("127.0.0.1:{}", port.trim()));
+            }
+            interrupt::sleep(Duration::from_millis(10))?;
+        }
+        Err(self.no_start())
+    }
+
+    pub fn address(&self, protocol: &str) -> Result<&str> {
+        let start = format!("listening {protocol} ");
+        let found = self.announced.iter().find_map(|line| line.strip_prefix(&start));
+        found.with_context(|| format!("the server does not listen for {protocol}"))
+    }
+
+    /// One of Roundhouse's own commands, aimed at this server, with its output piped.
+    pub fn client(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(self.command.get_program());
+        command.args(arguments).arg("--data").arg(self.data_folder());
+        command.stdin(Stdio::null()).stdout(Stdio::piped());
+        command
     }
 
     /// Without warning, so that it does no work at shutdown to shorten its next start.
@@ -110,6 +180,15 @@ impl Process {
 
     pub fn cpus(&self) -> &[usize] {
         &self.cpus
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// What it has sent to the disk.
+    pub fn written_bytes(&self) -> Result<u64> {
+        Ok(procfs::process::Process::new(self.pid())?.io()?.write_bytes)
     }
 
     pub fn data_folder(&self) -> PathBuf {

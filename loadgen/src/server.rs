@@ -92,6 +92,7 @@ impl Server {
                 Program::Roundhouse { wal_mode, .. } => format!("roundhouse {wal_mode}"),
                 Program::Tarantool { wal_mode: "write" } => "tarantool default".into(),
                 Program::Tarantool { wal_mode } => format!("tarantool {wal_mode}"),
+                Program::Rsyslog { .. } => "rsyslog".into(),
             },
             endpoint: Endpoint { address: process.start()?, user: "admin".into(), password },
             placement: placement.clone(),

@@ -63,6 +63,9 @@ fn check(options: &Options) -> Result<()> {
             options.server.is_none() || !workload.needs_own_process(),
             "{name} starts its own server, so it cannot be used with --server"
         );
+        if let Some(peer) = options.against.filter(|&peer| !workload.suits(peer)) {
+            bail!("{name} cannot be measured against {}", name_of(peer));
+        }
         ensure!(
             options.rate.is_none() || workload.is_throughput() || workload.sends_calls(),
             "{name} sets its own pace, so it cannot be used with --rate"
@@ -109,8 +112,8 @@ impl<'a> Session<'a> {
             ("disk", format!("{}, {sync_time} per synced write", options.scratch.display())),
             ("roundhouse", format!("{}{build}", env!("CARGO_PKG_VERSION"))),
         ];
-        if options.against.is_some() {
-            setting.push(("peer", process::tarantool_version()?));
+        if let Some(peer) = options.against {
+            setting.push(("peer", process::version(peer)?));
         }
         let mut report = Report::default();
         for (name, value) in setting {
@@ -131,9 +134,22 @@ impl<'a> Session<'a> {
             let password = std::env::var("ROUNDHOUSE_PASSWORD").unwrap_or_default();
             return Ok(Server::external(Endpoint::parse(server, &password), placement));
         }
-        let program =
-            Program::Roundhouse { binary: self.roundhouse, wal_mode: &self.options.wal_mode };
+        let program = Program::Roundhouse {
+            binary: self.roundhouse,
+            wal_mode: &self.options.wal_mode,
+            logs: None,
+        };
         Server::start(program, self.scratch.path(), placement)
+    }
+
+    /// A new Roundhouse that takes logs, with these further lines in its configuration.
+    pub fn collector(&self, placement: &Placement, settings: &str) -> Result<Server> {
+        let (binary, wal_mode) = (self.roundhouse, &self.options.wal_mode);
+        Server::start(
+            Program::Roundhouse { binary, wal_mode, logs: Some(settings) },
+            self.scratch.path(),
+            placement,
+        )
     }
 
     /// The subject, then the peer in each of these modes if there is one.

@@ -1,5 +1,6 @@
 //! What every load reports.
 
+use roundhouse_perf::latency::Latencies;
 use roundhouse_perf::report::{Metric, Section, Unit};
 
 use crate::generator::Outcome;
@@ -21,11 +22,14 @@ const STEAL: Metric = Metric::context("steal", Unit::Share);
 /// A generator this busy makes the server wait for it.
 const LOAD_BUSY_LIMIT: f64 = 0.9;
 
-pub fn record_waits(section: &mut Section, subject: &str, measurement: &Measurement) {
+pub fn record_quantiles(section: &mut Section, subject: &str, waits: &Latencies) {
     for (metric, share) in QUANTILES {
-        let wait = measurement.outcome.latencies.quantile(share);
-        section.record(subject, metric, wait.as_secs_f64());
+        section.record(subject, metric, waits.quantile(share).as_secs_f64());
     }
+}
+
+pub fn record_waits(section: &mut Section, subject: &str, measurement: &Measurement) {
+    record_quantiles(section, subject, &measurement.outcome.latencies);
     section.record(subject, STEAL, measurement.steal_share);
     let Outcome { elapsed, latencies, timeline, .. } = &measurement.outcome;
     section.trace(subject).add_run(*elapsed, latencies, timeline);

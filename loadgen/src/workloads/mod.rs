@@ -1,6 +1,7 @@
 //! The workloads. Each starts its servers, fills sections of the report and names its own metrics.
 
 mod cores;
+mod logs;
 mod lookups;
 mod metrics;
 mod pushes;
@@ -15,7 +16,7 @@ use roundhouse_perf::report::Section;
 
 use crate::generator::{ITEMS_KEPT, Load, Operation, Pace, Until};
 use crate::machine::{self, Placement};
-use crate::options::{Options, Shape, name_of};
+use crate::options::{Options, Peer, Shape, name_of};
 use crate::server::Server;
 use crate::session::Session;
 use crate::table::{Index, Table, TableSpec};
@@ -60,12 +61,34 @@ pub enum Workload {
     Sql,
     /// One call that makes a million gets on random keys
     LuaLoop,
+    /// Log lines into the built-in store, each call acknowledged after its sync
+    LogStore,
+    /// The same into plain files
+    LogFiles,
+    /// Log lines into many categories, beside the same into one
+    LogCategories,
+    /// Reading a category back, beside the rate at which it was filled
+    LogRead,
+    /// The time from a message's OK until a follower has it
+    LogFollow,
+    /// The latency of selects beside a log flood on the same core
+    LogSteady,
 }
 
 impl Workload {
     pub fn is_throughput(self) -> bool {
         use Workload::*;
         matches!(self, Select | Insert | Update | Replace | Mixed | Connections)
+    }
+
+    fn sends_logs(self) -> bool {
+        use Workload::*;
+        matches!(self, LogStore | LogFiles | LogCategories | LogRead | LogFollow | LogSteady)
+    }
+
+    /// Whether `--against` this peer makes sense beside this workload.
+    pub fn suits(self, peer: Peer) -> bool {
+        self.sends_logs() == (peer == Peer::Rsyslog)
     }
 
     fn runs_an_example(self) -> bool {
@@ -85,7 +108,9 @@ impl Workload {
         match self {
             Self::Memory | Self::Snapshot | Self::Restart | Self::Idle | Self::LuaLoop => &[],
             Self::Connections => &[Shape::WIDE],
+            Self::LogFollow => &[Shape { connections: 1, depth: 1 }],
             _ if !options.shapes.is_empty() => &options.shapes,
+            _ if self.sends_logs() => &[Shape::LOG_SENDERS],
             Self::CrossCore | Self::Bursts => &[Shape::DEEP],
             _ if self == Self::Steady || self.sends_calls() => &[Shape::OF_2011],
             _ => &[Shape::OF_2011, Shape::DEEP],
@@ -93,11 +118,20 @@ impl Workload {
     }
 
     fn runs(self, options: &Options) -> u32 {
-        options.runs.unwrap_or(if matches!(self, Self::Bursts | Self::Idle) { 1 } else { 5 })
+        options.runs.unwrap_or(match self {
+            Self::Bursts | Self::Idle | Self::LogFollow => 1,
+            _ if self.sends_logs() => 3,
+            _ => 5,
+        })
     }
 
     fn duration(self, options: &Options) -> Duration {
-        let seconds = if matches!(self, Self::Bursts | Self::Idle) { 10 } else { 1 };
+        let seconds = match self {
+            Self::LogStore | Self::LogFiles | Self::LogCategories => 30,
+            Self::Bursts | Self::Idle => 10,
+            _ if self.sends_logs() => 10,
+            _ => 1,
+        };
         options.duration.unwrap_or(Duration::from_secs(seconds))
     }
 
@@ -141,6 +175,7 @@ pub fn run(session: &mut Session<'_>, plan: Plan<'_>) -> Result<()> {
             Workload::Call => lookups::call(session, plan),
             Workload::Sql => lookups::sql(session, plan),
             Workload::LuaLoop => lookups::lua_loop(session, plan),
+            workload if workload.sends_logs() => logs::run(session, plan, workload),
             _ => throughput::run(session, plan, group),
         }?;
     }

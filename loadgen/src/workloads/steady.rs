@@ -20,7 +20,7 @@ use crate::session::Session;
 use crate::table::Table;
 
 const LENGTH: Metric = Metric::context("length", Unit::Seconds);
-const LONGEST_SLICE: Metric = Metric::context("longest_slice", Unit::Seconds);
+pub const LONGEST_SLICE: Metric = Metric::context("longest_slice", Unit::Seconds);
 const MEMORY_ADDED: Metric = Metric::context("memory_added", Unit::Share);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -132,7 +132,7 @@ impl<'a> Trial<'a> {
 }
 
 /// The table shows medians, but a bound on slices is a bound on the worst.
-fn note_longest_slice(section: &mut Section) {
+pub fn note_longest_slice(section: &mut Section) {
     let series = section.subjects.iter().filter_map(|(_, metrics)| metrics.get(LONGEST_SLICE.name));
     if let Some(longest) = series.flat_map(|series| &series.samples).copied().reduce(f64::max) {
         let longest = Unit::Seconds.show(longest);

@@ -142,27 +142,23 @@ impl Collector {
         Logs(self.shared.clone())
     }
 
+    /// Whether a turn is due. When that changes, the context of the first turn is woken.
+    #[inline]
+    pub fn has_work(&self) -> bool {
+        self.bell.is_rung.load(Ordering::SeqCst)
+    }
+
     /// Journals about `budget_bytes` of waiting messages, and gives each task that is ready a
     /// slice. After an error the process must stop.
-    #[inline]
     pub fn turn(
         self: &Rc<Self>,
         context: &mut Context<'_>,
         budget_bytes: usize,
     ) -> Result<(), Fault> {
-        if !self.bell.is_rung.load(Ordering::SeqCst) {
-            return Ok(());
-        }
         self.bell.core.get_or_init(|| context.waker().clone());
         self.bell.is_rung.swap(false, Ordering::SeqCst);
-        self.work_off(&mut Context::from_waker(&self.bell.clone().into()), budget_bytes)
-    }
-
-    fn work_off(
-        self: &Rc<Self>,
-        context: &mut Context<'_>,
-        budget_bytes: usize,
-    ) -> Result<(), Fault> {
+        let waker = self.bell.clone().into();
+        let context = &mut Context::from_waker(&waker);
         if self.journal.borrow_mut().poll(context)? {
             self.run_sequels();
         }

@@ -189,7 +189,9 @@ impl Network {
             (if requests == seen { left.saturating_sub(1) } else { SHARED_TURNS }, requests);
         let bytes = if self.shared_turns.0 > 0 { LOG_BYTES_SHARED } else { LOG_BYTES_ALONE };
         self.wire.sockets.set_metered_bytes(bytes);
-        senders.collector.turn(context, bytes)?;
+        if senders.collector.has_work() {
+            self.shard.core.slice(|| senders.collector.turn(context, bytes))?;
+        }
         senders.take_actions(|id, action| match action {
             Action::Send(bytes) => self.wire.send(id, bytes),
             Action::Pause(paused) => self.wire.set_paused(id, paused),

@@ -288,7 +288,7 @@ impl Core {
     }
 
     /// Runs one slice of background work, and keeps track of the longest.
-    pub(crate) fn slice<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub fn slice<T>(&self, work: impl FnOnce() -> T) -> T {
         let start = self.io.cpu_time();
         let result = work();
         self.slice_max.set(self.slice_max.get().max(self.io.cpu_time().saturating_sub(start)));
