@@ -12,6 +12,8 @@ pub mod error;
 
 pub mod error_stack;
 
+pub mod fuse;
+
 pub mod inputs;
 
 pub mod iproto;

@@ -1,12 +1,16 @@
 //! Everything that talks to the kernel. Nothing here knows what a stored record means.
 
 mod blocks;
+pub mod bucket;
+pub mod cache;
 pub mod client;
 pub mod coroutine;
 pub mod executor;
 mod fault;
 pub mod folder;
+pub mod fuse;
 pub mod host;
+pub mod lanes;
 pub mod listener;
 pub mod log;
 pub mod pipeline;

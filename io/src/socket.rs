@@ -82,6 +82,13 @@ pub async fn off_core<T: Send + 'static>(
 /// A call that would have to wait fails with [`io::ErrorKind::WouldBlock`].
 pub struct Socket(socket2::Socket);
 
+/// Any descriptor can be waited on.
+impl From<std::os::fd::OwnedFd> for Socket {
+    fn from(descriptor: std::os::fd::OwnedFd) -> Self {
+        Self(descriptor.into())
+    }
+}
+
 impl Socket {
     fn new(socket: socket2::Socket) -> io::Result<Self> {
         socket.set_nonblocking(true).map(|()| Self(socket))

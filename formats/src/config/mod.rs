@@ -4,6 +4,7 @@ mod alerts;
 mod declarations;
 mod inputs;
 mod logs;
+mod mount;
 mod tail;
 mod values;
 
@@ -19,6 +20,7 @@ pub use declarations::{
 };
 pub use inputs::Inputs;
 pub use logs::{Logs, Networks};
+pub use mount::{BucketUrl, Compression, Mount, VolumeName};
 pub use tail::{Followed, Tail, Words};
 pub use values::{Address, Addresses, CoreList, LogFormat, Size, Time, WalMode};
 
@@ -52,6 +54,8 @@ pub struct Config {
     pub logs: Logs,
     pub inputs: Inputs,
     pub alerts: Alerts,
+    #[serde(deserialize_with = "mount::distinct_mounts")]
+    pub mount: Vec<Mount>,
     #[serde(skip)]
     pub declarations: Declarations,
     // These two are emptied into `declarations`.
@@ -116,6 +120,7 @@ impl Default for Config {
             logs: Logs::default(),
             inputs: Inputs::default(),
             alerts: Alerts::default(),
+            mount: Vec::new(),
             declarations: Declarations::default(),
             space: Vec::new(),
             grant: Vec::new(),

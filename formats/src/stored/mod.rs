@@ -9,6 +9,7 @@ pub mod messages;
 pub mod segment;
 pub mod snapshot;
 pub mod tail;
+pub mod volume;
 
 use rkyv::api::high::{HighSerializer, HighValidator};
 use rkyv::bytecheck::CheckBytes;

@@ -1,0 +1,241 @@
+//! Making, opening and restoring a volume.
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::channel::oneshot;
+use roundhouse_formats::config::{BucketUrl, Compression, Mount, Size, Time, VolumeName};
+use roundhouse_formats::stored::volume::journal::Remembered;
+use roundhouse_formats::stored::volume::rows::{ROOT, kind};
+use roundhouse_formats::stored::volume::shipment::{Lease, Shipment};
+use roundhouse_io::bucket::{self, Bucket, Objects};
+use roundhouse_io::cache::Cache;
+use roundhouse_io::lanes::Lanes;
+use roundhouse_io::{At, Fault, Io};
+
+use crate::data::{Chunks, Outbox};
+use crate::local::{self, Contents, Local};
+use crate::ship::{Shipper, chain, claim};
+use crate::tasks::Tasks;
+use crate::{Errno, NewInode, Volume};
+
+/// In the data folder.
+pub const VOLUMES: &str = "volumes";
+/// In a volume's folder: the bucket, if it was given none.
+pub(crate) const OBJECTS: &str = "objects";
+const CACHE: &str = "cache";
+
+pub fn volume_dir(data: &Path, name: &VolumeName) -> PathBuf {
+    data.join(VOLUMES).join(name.to_string())
+}
+
+pub struct Setup {
+    pub io: Io,
+    /// The volume's folder, which exists and is locked.
+    pub dir: PathBuf,
+    pub settings: Mount,
+    /// Replaces `settings` with those of the last mount, as far as they are remembered.
+    pub as_before: bool,
+    /// Where checksums and the cache's transfers run. With none, they run on this core.
+    pub cpus: Vec<usize>,
+    /// Stands in for the bucket that the settings name.
+    pub objects: Option<Rc<dyn Objects>>,
+}
+
+fn remember(settings: &Mount) -> Remembered {
+    Remembered {
+        bucket: settings.bucket.as_ref().map(ToString::to_string),
+        instance_credentials: settings.instance_credentials,
+        cache_bytes: settings.cache_size.0,
+        trash_seconds: settings.trash.0.as_secs(),
+        is_compressed: settings.compression != Compression::None,
+    }
+}
+
+pub(crate) fn connect(io: &Io, url: &BucketUrl, settings: &Mount) -> Result<Bucket, Fault> {
+    let objects = bucket::connect(url, settings.instance_credentials)
+        .map_err(|refusal| Fault::Unusable(format!("cannot use the bucket {url}: {refusal}")))?;
+    Ok(Bucket::new(io, objects, url.to_string(), settings.upload_limit.0))
+}
+
+impl Setup {
+    pub fn new(io: &Io, dir: &Path, settings: Mount) -> Self {
+        Self {
+            io: io.clone(),
+            dir: dir.into(),
+            settings,
+            as_before: false,
+            cpus: Vec::new(),
+            objects: None,
+        }
+    }
+
+    fn recall(&mut self, remembered: &Remembered) {
+        let settings = &mut self.settings;
+        settings.bucket =
+            settings.bucket.take().or_else(|| remembered.bucket.as_ref()?.parse().ok());
+        if self.as_before {
+            settings.instance_credentials = remembered.instance_credentials;
+            settings.cache_size = Size(remembered.cache_bytes);
+            settings.trash = Time(Duration::from_secs(remembered.trash_seconds));
+            settings.compression =
+                if remembered.is_compressed { Compression::Lz4 } else { Compression::None };
+        }
+    }
+
+    async fn bucket(&self) -> Result<Bucket, Fault> {
+        let (io, own) = (&self.io, self.dir.join(OBJECTS));
+        if self.settings.bucket.is_none() {
+            io.make_dir(&own).await.at("create", &own)?;
+        }
+        let url = self.settings.bucket.clone().unwrap_or(BucketUrl::Folder(own));
+        match &self.objects {
+            Some(objects) => {
+                Ok(Bucket::new(io, objects.clone(), url.to_string(), self.settings.upload_limit.0))
+            }
+            None => connect(io, &url, &self.settings),
+        }
+    }
+
+    /// Rebuilds the volume's metadata from its bucket, which is only read.
+    pub async fn restore(self) -> Result<(), Fault> {
+        if local::has_metadata(&self.io, &self.dir).await? {
+            return Err(Fault::Unusable(format!(
+                "{} holds a volume already; restore into another data folder, or move its `meta` folder away",
+                self.dir.display()
+            )));
+        }
+        let bucket = self.bucket().await?;
+        let empty = || Fault::Unusable(format!("the bucket {} holds no volume", bucket.address));
+        let head = chain::head(&bucket).await?.ok_or_else(empty)?;
+        bucket.set_patience(self.settings.bucket_timeout.0);
+        let mut contents = chain::download(&bucket, &head).await?;
+        contents.remembered = remember(&self.settings);
+        local::install(&self.io, &self.dir, contents.image()).await.map(drop)
+    }
+
+    /// Opens the volume, or makes it, and runs `work` beside its own tasks. Unless `work` has
+    /// [closed](Volume::close) it, the end is like a crash.
+    pub async fn run<T>(
+        self,
+        work: impl AsyncFnOnce(Rc<Volume>) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        Tasks::run(async |tasks| work(self.open(tasks).await?).await).await
+    }
+
+    async fn create(&self) -> Result<(), Fault> {
+        let (bucket, dir) = (self.bucket().await?, self.dir.display());
+        if chain::head(&bucket).await?.is_some() {
+            return Err(Fault::Unusable(format!(
+                "the bucket {} holds a volume that {dir} does not, and takes no second writer; to move the volume here, stop its writer and run `roundhouse fs restore`",
+                bucket.address
+            )));
+        } else if self.settings.read_only || self.as_before {
+            return Err(Fault::Unusable(format!("there is no volume in {dir}")));
+        }
+        let contents =
+            Contents { remembered: remember(&self.settings), ..Contents::empty(self.io.random()) };
+        local::install(&self.io, &self.dir, contents.image()).await.map(drop)
+    }
+
+    async fn open(mut self, tasks: Tasks) -> Result<Rc<Volume>, Fault> {
+        let io = self.io.clone();
+        if !local::has_metadata(&io, &self.dir).await? {
+            self.create().await?;
+        }
+        let recovered = local::recover(&io, &self.dir).await?;
+        self.recall(&recovered.contents.remembered);
+        let (local, Contents { volume, version, staged, .. }) = Local::new(&io, recovered).await?;
+        let (bucket, lease) = (Rc::new(self.bucket().await?), self.lease(&local));
+        let head = chain::head(&bucket).await?;
+        let head = if self.settings.read_only {
+            claim::check_volume(&bucket, head.as_ref(), volume, version)?;
+            head.unwrap_or_default()
+        } else {
+            claim::claim(&io, &bucket, head, (volume, version), &lease).await?
+        };
+        bucket.set_patience(self.settings.bucket_timeout.0);
+
+        let Self { dir, settings, cpus, .. } = self;
+        let lanes = Rc::new(Lanes::start(&io, &cpus).at("start threads for", &dir)?);
+        let cache =
+            Cache::open(&io, lanes.clone(), dir.join(CACHE), settings.cache_size.0, volume).await?;
+        let volume = Rc::new_cyclic(|this| Volume {
+            this: this.clone(),
+            chunks: Chunks::new(&io, &tasks, &lanes, &bucket, cache, volume),
+            outbox: Outbox::new(&settings, staged),
+            epoch: head.writer_epoch,
+            shipper: Shipper::new(head.clone()),
+            io,
+            tasks,
+            lanes,
+            settings,
+            local,
+            bucket,
+            writes: Default::default(),
+            changed: Default::default(),
+            collecting: Default::default(),
+            checkpointing: Default::default(),
+            holds: Default::default(),
+            counts: Default::default(),
+            is_closing: Default::default(),
+            lease_given_up: Default::default(),
+        });
+        volume.tasks.spawn(volume.clone().tend_cache());
+        if !volume.settings.read_only {
+            let started = volume.start_writing(&head, lease).await;
+            started.map_err(std::io::Error::from).at("write to", &dir)?;
+        }
+        Ok(volume)
+    }
+
+    fn lease(&self, local: &Local) -> Lease {
+        let host = nix::unistd::gethostname().unwrap_or_default();
+        Lease {
+            holder: format!("{}:{}", host.display(), self.dir.display()),
+            instance: local.folder.instance,
+            nonce: 0,
+            millis: self.settings.lease.0.as_millis() as u32,
+        }
+    }
+}
+
+impl Volume {
+    async fn start_writing(self: &Rc<Self>, claim: &Shipment, lease: Lease) -> Result<(), Errno> {
+        let (tasks, settings) = (&self.tasks, &self.settings);
+        self.local.write_as(tasks, self.epoch, claim.version, remember(settings)).await?;
+        // Every epoch begins with a commit, by which other copies can tell that they are outdated.
+        self.transact(async |it| {
+            if it.change_totals(|_| {}).await?.last_inode == 0 {
+                let (user, group) = (nix::unistd::geteuid().into(), nix::unistd::getegid().into());
+                let new =
+                    NewInode { mode: kind::DIRECTORY | 0o755, user, group, ..NewInode::default() };
+                let (_, mut root) = it.new_inode(new).await?;
+                (root.links, root.parent) = (2, ROOT);
+                it.save(ROOT, &root);
+            }
+            Ok(())
+        })
+        .await?;
+        self.local.durable().await;
+
+        let objects_in_buffer = settings.buffer_size.0 as usize / self.outbox.object_bytes;
+        for _ in 0..(objects_in_buffer / 2).clamp(4, 64) {
+            tasks.spawn(self.clone().upload_parcels());
+        }
+        let ((done, given_up), keeping) =
+            (oneshot::channel::<()>(), self.clone().keep_lease(lease));
+        self.lease_given_up.set(Some(given_up));
+        tasks.spawn(async move {
+            keeping.await;
+            drop(done);
+        });
+        tasks.spawn(self.clone().ship());
+        tasks.spawn(self.clone().push_along());
+        tasks.spawn(self.clone().keep_tidy());
+        tasks.spawn_vital(self.clone().keep_log_short());
+        self.ship_soon();
+        Ok(())
+    }
+}
