@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
+use roundhouse_files::backup::{check_volumes, holds_only_volumes};
 use roundhouse_io::{Fault, Io, executor, folder};
 use roundhouse_logs::offline as logs;
 use roundhouse_perf::report::Unit;
@@ -31,9 +32,16 @@ pub fn run(args: Args) -> Result<()> {
     if let Some(to) = &args.salvage {
         return salvage(&args, to);
     }
-    let (mut verdict, logs) = read_folder(&args.data, async |io| {
-        Ok((offline::check(io, &args.data).await?, logs::check(io, &args.data).await?))
+    let (mut verdict, logs, (volumes, volume_damage)) = read_folder(&args.data, async |io| {
+        let store = match holds_only_volumes(&args.data) {
+            true => Verdict { starts: true, ..Verdict::default() },
+            false => offline::check(io, &args.data).await?,
+        };
+        Ok((store, logs::check(io, &args.data).await?, check_volumes(io, &args.data).await?))
     })?;
+    let has_volume_damage = !volume_damage.is_empty();
+    verdict.damage.extend(volume_damage.into_iter().filter_map(Finding::of));
+    (verdict.volumes, verdict.starts) = (volumes, verdict.starts && !has_volume_damage);
     let has_log_damage = !logs.damage.is_empty();
     verdict.damage.extend(logs.damage.into_iter().filter_map(Finding::of));
     verdict.starts &= logs.starts;
@@ -47,6 +55,10 @@ pub fn run(args: Args) -> Result<()> {
     };
     let printed = writeln!(stdout(), "{report}");
     ensure!(
+        !has_volume_damage,
+        "a volume is damaged; `roundhouse fs restore` rebuilds it from its bucket"
+    );
+    ensure!(
         verdict.damage.is_empty(),
         "{} is damaged; `roundhouse check --salvage NEWDIR` copies what can be saved",
         args.data.display()
@@ -55,13 +67,22 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn describe(verdict: &Verdict, has_log_damage: bool) -> String {
-    let Verdict { damage, starts, files, bytes, spaces, tuples, log_categories, log_messages } =
-        verdict;
+    let Verdict {
+        damage,
+        starts,
+        files,
+        bytes,
+        spaces,
+        tuples,
+        log_categories,
+        log_messages,
+        volumes,
+    } = verdict;
     let size = Unit::Bytes.show(*bytes as f64);
     let conclusion = match (damage.is_empty(), starts) {
         (true, _) => {
             format!(
-                "no damage in {files} files ({size}): {spaces} spaces, {tuples} tuples; {log_categories} log categories, {log_messages} messages"
+                "no damage in {files} files ({size}): {spaces} spaces, {tuples} tuples; {log_categories} log categories, {log_messages} messages; {volumes} volumes"
             )
         }
         (false, true) if has_log_damage => {

@@ -39,6 +39,11 @@ impl Target {
         self.server.is_none()
     }
 
+    pub fn data(&self) -> PathBuf {
+        let data = self.data.clone().or_else(|| Some(std::env::var_os("ROUNDHOUSE_DATA")?.into()));
+        data.unwrap_or_else(|| DEFAULT_DATA.into())
+    }
+
     /// A connection that is logged in.
     pub fn connect(&self) -> Result<Client> {
         if let Some(server) = &self.server {
@@ -50,8 +55,7 @@ impl Target {
                 tls::client(ca, identity.map(|(certificate, key)| Identity { certificate, key }))?;
             return endpoint.log_in(Client::connect_tls(&endpoint.address, tls));
         }
-        let data = self.data.clone().or_else(|| Some(std::env::var_os("ROUNDHOUSE_DATA")?.into()));
-        let socket = data.unwrap_or_else(|| DEFAULT_DATA.into()).join(ADMIN_SOCKET);
+        let socket = self.data().join(ADMIN_SOCKET);
         Client::connect_unix(&socket).with_context(|| {
             format!(
                 "no server answers at {} (name another with --data or --server)",

@@ -7,10 +7,12 @@ mod check;
 mod connect;
 mod console;
 mod doctor;
+mod fs;
 mod generate;
 mod import;
 mod inspect;
 mod log;
+mod mount;
 mod program;
 mod restore;
 mod run;
@@ -40,6 +42,8 @@ enum Command {
     Run(run::Args),
     /// Follow log files, and send their lines to Roundhouse or Scribe
     Tail(tail::Args),
+    /// Mount a volume: a file system whose data lies in a bucket
+    Mount(mount::Args),
     /// Measure a server, alone or against a peer
     Bench(bench::Args),
     /// Run Lua and SQL on a running server
@@ -47,6 +51,8 @@ enum Command {
     /// Send, read and list log messages
     #[command(subcommand)]
     Log(log::Args),
+    /// Check, collect, warm and restore a volume, or see its counters and its trash
+    Fs(fs::Args),
     /// Describe a running server
     Status(status::Args),
     /// Have a running server take a snapshot, and wait for it
@@ -89,6 +95,8 @@ fn main() -> ExitCode {
         Command::Bench(args) => bench::run(args),
         Command::Console(args) => console::run(args),
         Command::Log(args) => log::run(args),
+        Command::Mount(args) => mount::run(args),
+        Command::Fs(args) => fs::run(args),
         Command::Status(args) => status::run(args),
         Command::Snapshot(args) => snapshot::run(args),
         Command::Backup(args) => backup::run(args),

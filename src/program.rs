@@ -88,6 +88,7 @@ impl Program {
             listen_tls: Vec::new(),
             http: Vec::new(),
             http_hosts: config.http_hosts,
+            mounts: config.mount,
             connections_max: config.max_connections,
             wal_fsync_delay: delay.filter(|delay| !delay.is_zero()),
             snapshot_log_bytes: config.snapshot.wal_size.0,

@@ -3,7 +3,9 @@
 use std::io::{Write, stdout};
 use std::path::PathBuf;
 
+use roundhouse_files::backup::{check_volumes, copy_volumes, holds_only_volumes};
 use roundhouse_io::Fault;
+use roundhouse_io::folder::fill;
 use roundhouse_logs::offline as logs;
 use roundhouse_perf::report::Unit;
 use roundhouse_store::offline;
@@ -23,10 +25,17 @@ pub struct Args {
 pub fn run(Args { folder, data }: Args) -> anyhow::Result<()> {
     let _target = claim_empty(&data, &folder)?;
     let bytes = read_folder(&folder, async |io| {
-        if let Some(damage) = logs::check(io, &folder).await?.damage.first() {
+        let (logs, (_, volumes)) =
+            (logs::check(io, &folder).await?, check_volumes(io, &folder).await?);
+        if let Some(damage) = logs.damage.first().or(volumes.first()) {
             return Err(Fault::Unusable(format!("{damage}; nothing was restored")));
         }
-        offline::restore(io, &folder, &data, logs::restore(io, &folder, &data)).await
+        let volumes = copy_volumes(&folder, &data);
+        if holds_only_volumes(&folder) {
+            return fill(io, &data, volumes).await;
+        }
+        let rest = async { Ok(logs::restore(io, &folder, &data).await? + volumes.await?) };
+        offline::restore(io, &folder, &data, rest).await
     })?;
     Ok(writeln!(stdout(), "restored {} to {}", Unit::Bytes.show(bytes as f64), data.display())?)
 }

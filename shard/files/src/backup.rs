@@ -7,6 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use roundhouse_formats::config::{BucketUrl, Mount, VolumeName};
 use roundhouse_formats::stored::volume::object;
 use roundhouse_formats::stored::volume::shipment::{IMAGES, SHIPMENTS, Shipment};
+use roundhouse_io::socket::off_core;
 use roundhouse_io::{At, Fault, Io, folder};
 
 use crate::control::{self, Request, on_core};
@@ -16,7 +17,7 @@ use crate::ship::chain::refused;
 use crate::{VOLUMES, Volume, volume_dir};
 
 /// The volumes in a data folder.
-pub fn names(data: &Path) -> Result<Vec<VolumeName>, Fault> {
+fn names(data: &Path) -> Result<Vec<VolumeName>, Fault> {
     let dir = data.join(VOLUMES);
     let entries = match std::fs::read_dir(&dir) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Vec::new()),
@@ -30,8 +31,16 @@ pub fn names(data: &Path) -> Result<Vec<VolumeName>, Fault> {
 }
 
 /// Copies every volume of the data folder `from`, mounted or not, into the data folder `to`, and
-/// returns the size of the copies. It blocks, so it is not for a core.
-pub fn copy_volumes(from: &Path, to: &Path) -> Result<u64, Fault> {
+/// returns the size of the copies.
+pub async fn copy_volumes(from: &Path, to: &Path) -> Result<u64, Fault> {
+    let (names, source, target) = (names(from)?, from.to_owned(), to.to_owned());
+    if names.is_empty() {
+        return Ok(0);
+    }
+    off_core(move || Ok(copy_each(names, &source, &target))).await.at("copy", from)?
+}
+
+fn copy_each(names: Vec<VolumeName>, from: &Path, to: &Path) -> Result<u64, Fault> {
     let copy = |name: VolumeName| {
         let (from, to) = (volume_dir(from, &name), volume_dir(to, &name));
         let to = std::path::absolute(&to).at("find", &to)?;
@@ -45,17 +54,29 @@ pub fn copy_volumes(from: &Path, to: &Path) -> Result<u64, Fault> {
             copy_volume(io, contents.image(), own_objects, u64::MAX, &to).await
         })
     };
-    names(from)?.into_iter().map(copy).sum()
+    names.into_iter().map(copy).sum()
 }
 
-/// Verifies the local files of every volume, and returns each one's name and its damage.
-pub fn check_volumes(data: &Path) -> Result<Vec<(VolumeName, Option<Fault>)>, Fault> {
-    let check = |name: VolumeName| {
-        let dir = volume_dir(data, &name);
+/// Whether the data folder has volumes and was never served.
+pub fn holds_only_volumes(data: &Path) -> bool {
+    let others = std::fs::read_dir(data).into_iter().flatten().flatten();
+    others
+        .map(|it| it.file_name())
+        .all(|name| [VOLUMES, "lock", "lost+found"].iter().any(|it| name == *it))
+        && names(data).is_ok_and(|names| !names.is_empty())
+}
+
+/// Verifies the local files of every volume, and returns how many there are and their damage.
+pub async fn check_volumes(io: &Io, data: &Path) -> Result<(usize, Vec<Fault>), Fault> {
+    let (names, mut damage) = (names(data)?, Vec::new());
+    for dir in names.iter().map(|name| volume_dir(data, name)) {
         let _lock = folder::lock_for_reading(&dir)?;
-        Ok((name, on_core(&dir, async |io| local::recover(io, &dir).await.map(drop)).err()))
-    };
-    names(data)?.into_iter().map(check).collect()
+        match local::recover(io, &dir).await {
+            Err(fault @ Fault::Damaged { .. }) => damage.push(fault),
+            outcome => drop(outcome?),
+        }
+    }
+    Ok((names.len(), damage))
 }
 
 impl Volume {

@@ -3,7 +3,7 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::convert::Infallible;
 use std::future::{pending, poll_fn};
-use std::io::Write;
+
 use std::path::PathBuf;
 use std::pin::pin;
 use std::rc::Rc;
@@ -31,7 +31,7 @@ use crate::logs::login::Logins;
 use crate::monitor::{Guard, Monitor};
 use crate::network::{Census, Control, Network};
 use crate::procedures::Procedures;
-use crate::serve::{fail, start_core, tell_systemd};
+use crate::serve::{announce, fail, start_core};
 use crate::shard::instance_name;
 use crate::{ADMIN_SOCKET, LogOptions, Options, Shard, http, log, logs, password};
 
@@ -150,6 +150,7 @@ impl FirstCore {
             if status.is_none() {
                 tell_all(&control, Control::Drain).await;
             }
+            crate::mounts::stop().await;
             if let Some(logs) = logs {
                 logs.close().await?;
             }
@@ -182,11 +183,8 @@ impl FirstCore {
                     .log_ports()
                     .map(|(name, address)| lines(name, std::slice::from_ref(address))),
             )
-            + &lines("http", &opened.http)
-            + "ready\n";
-        // No one may be reading, which is no reason to stop.
-        let _ = std::io::stdout().write_all(text.as_bytes());
-        tell_systemd(sd_notify::NotifyState::Ready);
+            + &lines("http", &opened.http);
+        announce(&text);
         let Settings { data, cores, .. } = &opened.procedures.core().shared.settings;
         tracing::info!(version = env!("CARGO_PKG_VERSION"), cores, data = %data.display(), "ready");
     }
@@ -316,6 +314,10 @@ impl Host for FirstCore {
         let this = self.clone();
         (database.run(async move |core| this.recover(core).await))
             .unwrap_or_else(|fault| fail(&fault.with_advice()));
+        let mounts = self.options.mounts.clone();
+        database.run(async |core| {
+            crate::mounts::start(core.shared.settings.data.clone(), mounts).await
+        });
         self.has_recovered.store(true, Ordering::SeqCst);
         database
     }

@@ -6,6 +6,7 @@ mod listeners;
 pub mod log;
 mod logs;
 mod monitor;
+mod mounts;
 mod network;
 mod password;
 mod procedures;
@@ -15,5 +16,5 @@ mod shard;
 
 pub use logs::{LogOptions, LogPort};
 pub use monitor::LAYOUT;
-pub use serve::{ADMIN_SOCKET, Options, serve};
+pub use serve::{ADMIN_SOCKET, Options, announce, serve};
 pub use shard::{Shard, Wire};

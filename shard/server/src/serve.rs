@@ -37,6 +37,7 @@ pub struct Options {
     pub http_hosts: Vec<String>,
     /// A script collects no logs.
     pub logs: Option<crate::LogOptions>,
+    pub mounts: Vec<roundhouse_formats::config::Mount>,
     pub connections_max: usize,
     pub wal_fsync_delay: Option<Duration>,
     pub snapshot_log_bytes: u64,
@@ -87,6 +88,13 @@ pub(crate) fn start_core<F: Future<Output = anyhow::Result<std::convert::Infalli
         fail(&error);
     };
     thread.spawn(body).map(drop)
+}
+
+/// Prints `lines`, then says to whoever started the process that it is ready.
+pub fn announce(lines: &str) {
+    // No one may be reading, which is no reason to stop.
+    let _ = std::io::Write::write_all(&mut std::io::stdout(), format!("{lines}ready\n").as_bytes());
+    tell_systemd(NotifyState::Ready);
 }
 
 /// Does nothing unless systemd started the process and waits to hear from it.

@@ -26,6 +26,15 @@ const WRITE_OUT_TIME: Duration = Duration::from_secs(20);
 /// And how long it then serves programs that still have files open.
 const LINGER: Duration = Duration::from_secs(1);
 
+/// Why a mount did not end well.
+#[derive(Debug)]
+pub enum Ending {
+    /// The local disk is sound, but the bucket lacks something.
+    Unfinished(Fault),
+    /// What the local disk holds is unknown, so the process must stop.
+    Fatal(Fault),
+}
+
 struct Mounted {
     dir: PathBuf,
     name: String,
@@ -57,7 +66,7 @@ pub fn stop_all() {
 pub fn start(
     data: &Path,
     mut settings: Mount,
-    ended: impl FnOnce(Result<(), Fault>) + Send + 'static,
+    ended: impl FnOnce(Result<(), Ending>) + Send + 'static,
 ) -> Result<(), Fault> {
     let (point, dir) = (settings.path.clone(), volume_dir(data, &settings.volume));
     fuse::unmount_dead(&point).at("clear the dead mount at", &point)?;
@@ -77,23 +86,30 @@ pub fn start(
     }
     let lock = folder::lock(&dir)?;
     let dir = dir.canonicalize().at("find", &dir)?;
-    let mut cpus = executor::allowed_cpus().at("find the CPUs for", &dir)?;
-    cpus.truncate(cache::FILES);
+    let cpus = executor::allowed_cpus().at("find the CPUs for", &dir)?;
 
     let (started, outcome) = std::sync::mpsc::channel();
     let thread = std::thread::Builder::new().name("volume".into()).spawn(move || {
         let mut started = Some(started);
-        let result = on_core(&dir, async |io| {
-            let announce = || drop(started.take().map(|started| started.send(Ok(()))));
-            let setup = Setup { cpus, ..Setup::new(io, &dir, settings) };
-            setup
-                .run(async |volume| serve(&volume, &dir, announce).await.and(volume.close().await))
-                .await
+        // A thread that a core starts has only that core's CPU.
+        let result = executor::allow_cpus(&cpus).at("find the CPUs for", &dir).and_then(|()| {
+            on_core(&dir, async |io| {
+                let announce = || drop(started.take().map(|started| started.send(Ok(()))));
+                let cpus = cpus.into_iter().take(cache::FILES).collect();
+                let setup = Setup { cpus, ..Setup::new(io, &dir, settings) };
+                setup
+                    .run(async |volume| {
+                        Ok(serve(&volume, &dir, announce).await.and(volume.close().await))
+                    })
+                    .await
+            })
         });
         drop(lock);
         match started {
-            Some(started) => drop(started.send(result)),
-            None => ended(result),
+            Some(started) => drop(started.send(result.flatten())),
+            None => {
+                ended(result.map_err(Ending::Fatal).and_then(|it| it.map_err(Ending::Unfinished)))
+            }
         }
         mounts().retain(|mounted| mounted.dir != dir);
         UNMOUNTED.notify_all();

@@ -49,9 +49,11 @@ impl Procedures {
                     );
                 };
                 let logs = self.logs.borrow().clone();
-                let bytes = database.backup(folder, async move |core, to| match logs {
-                    Some(logs) => logs.backup(&core.io, &to.join(roundhouse_logs::FOLDER)).await,
-                    None => Ok(0),
+                let bytes = database.backup(folder, async move |core, to| {
+                    let data = &core.shared.settings.data;
+                    let volumes = roundhouse_files::backup::copy_volumes(data, to).await?;
+                    let Some(logs) = logs else { return Ok(volumes) };
+                    Ok(volumes + logs.backup(&core.io, &to.join(roundhouse_logs::FOLDER)).await?)
                 })?;
                 database.run(async |core| crate::monitor::note_backup(&core).await);
                 bytes.into()

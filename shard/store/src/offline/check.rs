@@ -54,6 +54,8 @@ pub struct Verdict {
     /// For whoever checks the logs.
     pub log_categories: usize,
     pub log_messages: u64,
+    /// For whoever checks the volumes.
+    pub volumes: usize,
 }
 
 /// Keeps damage in `findings`. Any other fault, such as a file that may not be opened, says nothing

@@ -1,0 +1,98 @@
+//! `roundhouse mount`
+
+use std::path::PathBuf;
+
+use roundhouse_files::mount::{self, Ending};
+use roundhouse_formats::config::{BucketUrl, Compression, Mount, Size, Time};
+use roundhouse_io::process::{self, StopSignals};
+
+use crate::fs::Which;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// An existing folder
+    mountpoint: PathBuf,
+    #[command(flatten)]
+    which: Which,
+    #[command(flatten)]
+    bucket: BucketArgs,
+    /// The most that the cache takes on the local disk [default: 10GiB]
+    #[arg(long, value_name = "SIZE", env = "ROUNDHOUSE_CACHE_SIZE")]
+    cache_size: Option<Size>,
+    /// Writers wait once this much is not uploaded [default: 128MiB]
+    #[arg(long, value_name = "SIZE", env = "ROUNDHOUSE_BUFFER_SIZE")]
+    buffer_size: Option<Size>,
+    /// For new objects: none or lz4 [default: none]
+    #[arg(long, value_name = "NAME", env = "ROUNDHOUSE_COMPRESSION")]
+    compression: Option<Compression>,
+    /// How long deleted files are kept; 0 or off turns the trash off [default: 1day]
+    #[arg(long, value_name = "TIME", env = "ROUNDHOUSE_TRASH", value_parser = Mount::parse_trash)]
+    trash: Option<Time>,
+    /// The most bytes a second to upload [default: no limit]
+    #[arg(long, value_name = "SIZE", env = "ROUNDHOUSE_UPLOAD_LIMIT")]
+    upload_limit: Option<Size>,
+    /// How long a call waits for a failing bucket before it gives EIO [default: 10m]
+    #[arg(long, value_name = "TIME", env = "ROUNDHOUSE_BUCKET_TIMEOUT")]
+    bucket_timeout: Option<Time>,
+    /// How long other writers wait after this one has died [default: 15s]
+    #[arg(long, value_name = "TIME", env = "ROUNDHOUSE_LEASE")]
+    lease: Option<Time>,
+    /// Let other users in, as far as each file's permissions do
+    #[arg(long, env = "ROUNDHOUSE_ALLOW_OTHER")]
+    allow_other: bool,
+    /// Change nothing, here or in the bucket
+    #[arg(long, env = "ROUNDHOUSE_READ_ONLY")]
+    read_only: bool,
+}
+
+#[derive(clap::Args)]
+pub struct BucketArgs {
+    /// s3://BUCKET/PREFIX or file:///FOLDER [default: the volume's last, or a folder under DIR]
+    #[arg(long, value_name = "URL", env = "ROUNDHOUSE_BUCKET")]
+    bucket: Option<BucketUrl>,
+    /// Without keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, ask the cloud for some
+    #[arg(long, env = "ROUNDHOUSE_INSTANCE_CREDENTIALS")]
+    instance_credentials: bool,
+}
+
+impl BucketArgs {
+    pub fn into_settings(self) -> Mount {
+        let Self { bucket, instance_credentials } = self;
+        Mount { bucket, instance_credentials, ..Mount::default() }
+    }
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let usual = args.bucket.into_settings();
+    let settings = Mount {
+        path: args.mountpoint,
+        volume: args.which.volume,
+        cache_size: args.cache_size.unwrap_or(usual.cache_size),
+        buffer_size: args.buffer_size.unwrap_or(usual.buffer_size),
+        compression: args.compression.unwrap_or(usual.compression),
+        trash: args.trash.unwrap_or(usual.trash),
+        upload_limit: args.upload_limit.unwrap_or(usual.upload_limit),
+        bucket_timeout: args.bucket_timeout.unwrap_or(usual.bucket_timeout),
+        lease: args.lease.unwrap_or(usual.lease),
+        allow_other: args.allow_other,
+        read_only: args.read_only,
+        ..usual
+    };
+    settings.check().map_err(anyhow::Error::msg)?;
+
+    let signals = StopSignals::hold()?;
+    std::thread::Builder::new().name("signals".into()).spawn(move || {
+        signals.wait().expect("these signals can be waited for");
+        // Before the mount, and at a second signal, stopping is as harmless as a crash.
+        if !mount::stats().is_empty() {
+            tracing::info!("stopping");
+            std::thread::spawn(mount::stop_all);
+            signals.wait().expect("these signals can be waited for");
+        }
+        process::exit(0);
+    })?;
+    let (ended, outcome) = std::sync::mpsc::channel();
+    mount::start(&args.which.data, settings, move |result| drop(ended.send(result)))?;
+    roundhouse_server::announce("");
+    Ok(outcome.recv()?.map_err(|(Ending::Unfinished(fault) | Ending::Fatal(fault))| fault)?)
+}
