@@ -17,7 +17,7 @@ use serde_json::json;
 
 const KERNEL_MIN: (u32, u32) = (6, 1);
 const OPEN_FILES_MIN: u64 = 65_536;
-const LOCKED_BYTES_PER_CORE: u64 = 1 << 20;
+const LOCKED_BYTES_PER_CORE: u64 = 256 << 10;
 const SYNC_SLOW: Duration = Duration::from_millis(2);
 const FREE_BYTES_MIN: u64 = 1 << 30;
 
@@ -150,8 +150,8 @@ fn locked_memory(cores: usize) -> Result<Finding> {
         format!("up to {} KiB", limit >> 10)
     };
     Ok(Finding::ok(found).warn_if(
-        limit < cores as u64 * LOCKED_BYTES_PER_CORE,
-        "Allow 1 MiB a core. Raise LimitMEMLOCK in the unit, or memlock in /etc/security/limits.conf.",
+        limit < cores.max(2) as u64 * LOCKED_BYTES_PER_CORE,
+        "Allow 256 KiB a core, and 512 KiB at least. Raise LimitMEMLOCK in the unit, or memlock in /etc/security/limits.conf.",
     ))
 }
 

@@ -18,7 +18,7 @@ groups:
           severity: critical
         annotations:
           summary: "A core is stuck in one turn, and its spaces and connections wait."
-          description: "Core unresponsive on {{ $labels.instance }}, core {{ $labels.core }}: {{ $value | humanizeDuration }}."
+          description: "Time that a core is stuck on {{ $labels.instance }}, core {{ $labels.core }}: {{ $value | humanizeDuration }}."
           runbook: docs/runbook.md#roundhousecorestuck
       - alert: RoundhouseMemoryNearlyFull
         expr: (sum by (instance) (roundhouse_memory_used_bytes) / sum by (instance) (roundhouse_memory_limit_bytes)) > 0.9

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use futures::future;
 use glommio::io::PollableFd;
-use glommio::{LocalExecutorBuilder, Placement};
+use glommio::{GlommioError, LocalExecutorBuilder, Placement, ReactorErrorKind};
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::unistd::Pid;
@@ -75,7 +75,14 @@ pub fn run<F: Future>(
         .io_memory(GLOMMIO_IO_MEMORY_BYTES)
         .ring_depth(16)
         .make()
-        .map_err(|error| explain_ring_failure(error.into()))?;
+        .map_err(|error| match error {
+            GlommioError::ReactorError(ReactorErrorKind::MemLockLimit(_, least)) => io::Error::new(
+                io::ErrorKind::OutOfMemory,
+                format!("it must be able to lock {} KiB", least >> 10),
+            ),
+            other => other.into(),
+        })
+        .map_err(explain_ring_failure)?;
     executor.run(async { turn_until_done(&ring, &doorbell, main(ring.clone())).await })
 }
 

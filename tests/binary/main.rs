@@ -12,6 +12,7 @@ mod examples;
 mod kill;
 mod limits;
 mod lua_box;
+mod monitoring;
 mod procedures;
 mod programs;
 mod tls;

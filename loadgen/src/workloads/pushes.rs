@@ -27,13 +27,10 @@ struct Example {
     spaces: &'static [&'static str],
 }
 
-const FIFO: Example = Example {
-    source: include_str!("../../../docs/examples/fifo.lua"),
-    call: Call::FifoPush,
-    spaces: &["fifo"],
-};
+const FIFO: Example =
+    Example { source: include_str!("fifo.lua"), call: Call::FifoPush, spaces: &["fifo"] };
 const NOTIFICATIONS: Example = Example {
-    source: include_str!("../../../docs/examples/notifications.lua"),
+    source: include_str!("notifications.lua"),
     call: Call::NotifyPush,
     spaces: &["feeds", "unread"],
 };

@@ -71,14 +71,20 @@ fn rounded(value: f64) -> f64 {
 fn chart(panel: &Panel, number: usize, points: &[&Point]) -> Value {
     /// More lines than this cannot be told apart.
     const SHOWN_MAX: usize = 8;
-    let mut totals = BTreeMap::<&str, f32>::new();
+    // A rate or a size matters by its total, and a time by how often there was one.
+    let is_typical = matches!(panel.each, Some(Query::Quantile(..) | Query::Mean(_)));
+    let mut weights = BTreeMap::<&str, f32>::new();
     for (name, value) in points.iter().flat_map(|point| &point.panels[number]) {
-        *totals.entry(name).or_default() += value;
+        *weights.entry(name).or_default() += if is_typical { 1.0 } else { *value };
     }
     let mut names = Vec::from_iter(panel.lines.iter().map(|(name, _)| *name));
+    let mut shown = names.len();
     if panel.by.is_some() {
-        names.extend(totals.keys().filter(|name| totals[*name] > 0.0));
-        names.sort_by(|a, b| totals[b].total_cmp(&totals[a]));
+        names.extend(weights.keys().filter(|name| weights[*name] > 0.0));
+        names.sort_by(|a, b| weights[b].total_cmp(&weights[a]));
+        let least_share = if is_typical { 0.1 } else { 0.001 };
+        let matters = |name: &&&str| weights[**name] >= weights[names[0]] * least_share;
+        shown = names.iter().take(SHOWN_MAX).filter(matters).count();
     }
     let line = |name: &&str| {
         let value = |point: &&Point| {
@@ -89,8 +95,8 @@ fn chart(panel: &Panel, number: usize, points: &[&Point]) -> Value {
     };
     json!({
         "title": panel.title, "help": panel.help, "unit": panel.unit, "by": panel.by,
-        "lines": Value::from_iter(names.iter().take(SHOWN_MAX).map(line)),
-        "hidden": names.len().saturating_sub(SHOWN_MAX),
+        "lines": Value::from_iter(names[..shown].iter().map(line)),
+        "hidden": names.len() - shown,
     })
 }
 

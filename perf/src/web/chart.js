@@ -50,7 +50,8 @@ class Chart {
     new ResizeObserver(() => this.draw()).observe(this.plot);
   }
 
-  // `lines` have a name, a color, points, and maybe a note for the legend, dashes or dots.
+  // `lines` have a name, a color, points, and maybe a note for the legend, dashes, dots, or the
+  // name of the line that they are part of.
   // `x` is an axis, with `describe` for the tooltip.
   update(content) {
     this.content = content;
@@ -63,14 +64,12 @@ class Chart {
         this.update(this.content);
       },
     }, swatch(line.color), html("span", {}, line.name), line.note && html("b", {}, line.note));
-    const focused = [...this.legend.children].indexOf(document.activeElement);
-    this.legend.replaceChildren(...lines.map(entry), ...(more ? [html("span", {}, `and ${more} more`)] : []));
-    this.legend.children[focused]?.focus();
+    put(this.legend, lines.filter((line) => !line.partOf).map(entry), more && html("span", {}, `and ${more} more`));
     this.draw();
   }
 
   get shown() {
-    return this.content.lines.filter((line) => !this.isolated || line.name === this.isolated);
+    return this.content.lines.filter((line) => !this.isolated || (line.partOf ?? line.name) === this.isolated);
   }
 
   draw() {

@@ -3,6 +3,7 @@
 
 const RANGES = ["5m", "1h", "6h"];
 const TICK_SECONDS = { 300: 60, 3600: 600, 21600: 3600 };
+const ROWS_AT_FIRST = 8;
 const REFRESH_MS = 1000;
 const PATIENCE_MS = 5000;
 
@@ -11,17 +12,6 @@ const state = { pages: ["overview"], charts: [], colors: new Map(), order: null,
 function wanted() {
   const [page, range] = location.hash.slice(1).split("/");
   return { page: state.pages.includes(page) ? page : "overview", range: RANGES.includes(range) ? range : RANGES[0] };
-}
-
-// Leaves alone what has not changed, so that focus and selections survive a refresh.
-function put(id, ...children) {
-  const fresh = html("div", {}, ...children);
-  if (fresh.innerHTML === byId(id).innerHTML) return;
-  const focused = [...byId(id).querySelectorAll("a, button")].indexOf(document.activeElement);
-  const scrolled = byId(id).firstElementChild?.scrollLeft;
-  byId(id).replaceChildren(...fresh.childNodes);
-  byId(id).querySelectorAll("a, button")[focused]?.focus({ preventScroll: true });
-  if (scrolled && byId(id).firstElementChild) byId(id).firstElementChild.scrollLeft = scrolled;
 }
 
 const isPastLimit = ({ value, limit }) => value != null && value > limit;
@@ -41,7 +31,7 @@ function health({ server, checks }) {
 
 function showState({ level, title }) {
   byId("state").className = `state ${level}`;
-  put("state", title);
+  put(byId("state"), title);
 }
 
 function verdictCard(id, question, { level, title, text }, list) {
@@ -95,17 +85,17 @@ function timeAxis(view, now) {
 function drawPanels(view) {
   if (state.charts.page !== view.title) {
     state.charts = Object.assign(view.panels.map((panel) => new Chart(panel.title, panel.help)), { page: view.title });
-    state.order = null;
+    Object.assign(state, { order: null, showsAllRows: false });
     byId("panels").replaceChildren(...state.charts.map((chart) => chart.element));
   }
   const x = timeAxis(view, state.received);
   view.panels.forEach((panel, at) => {
-    if (panel.by) panel.lines.sort((a, b) => byName(a.name, b.name));
     const colors = colorsFor(panel);
     const lines = panel.lines.map(({ name, values }, line) => ({
       name, color: colors[line], note: values.at(-1) != null && show(values.at(-1), panel.unit),
       points: values.map((value, point) => [state.received - view.ages[point], value]),
     }));
+    if (panel.by) lines.sort((a, b) => byName(a.name, b.name));
     const whenEmpty = view.ages.length ? "None in this period" : "No history yet";
     state.charts[at].update({ lines, x, unit: panel.unit, more: panel.hidden, whenEmpty });
   });
@@ -132,29 +122,37 @@ function tableCard({ by, columns }, rows) {
       at === 0 && meter(value / whole), html("span", {}, show(value, columns[at].unit)))));
   return html("section", { class: "card rows" }, html("table", {},
     html("thead", {}, html("tr", {}, heading(sentenceCase(by), -1), columns.map(({ title }, at) => heading(title, at)))),
-    html("tbody", {}, rows.map(line))));
+    html("tbody", {}, rows.slice(0, state.showsAllRows ? undefined : ROWS_AT_FIRST).map(line))),
+  rows.length > ROWS_AT_FIRST && html("button", {
+    type: "button", class: "more",
+    onclick: () => {
+      state.showsAllRows = !state.showsAllRows;
+      draw(state.view);
+    },
+  }, state.showsAllRows ? "Show fewer" : `Show all ${rows.length}`));
 }
 
 function draw(view) {
   const { page, range } = wanted();
   const link = (target, isCurrent, text) => html("a", { href: `#${target}`, "aria-current": isCurrent ? "page" : null }, text);
-  put("pages", view.pages.map((title) => link(`${title.toLowerCase()}/${range}`, title === view.title, title)));
-  put("ranges", RANGES.map((own) => link(`${page}/${own}`, own === range, own)));
+  put(byId("pages"), view.pages.map((title) => link(`${title.toLowerCase()}/${range}`, title === view.title, title)));
+  put(byId("ranges"), RANGES.map((own) => link(`${page}/${own}`, own === range, own)));
   showState(health(view));
   document.title = `${view.title} · Roundhouse at ${location.host}`;
   const { version, cores, uptime } = view.server;
-  put("server", `Roundhouse ${version} · ${cores} ${cores === 1 ? "core" : "cores"} · up ${show(Math.ceil(uptime), "seconds")}`);
+  put(byId("server"), `Roundhouse ${version} · ${cores} ${cores === 1 ? "core" : "cores"} · up ${show(Math.ceil(uptime), "seconds")}`);
 
   const isOverview = view.title === view.pages[0];
   // The overview lists every operation that there is, used or not.
   const rows = view.table.rows.filter((row) => !isOverview || row.values.some(Boolean));
   const isUnused = !isOverview && !rows.length;
-  put("verdicts", isOverview && [healthCard(view), bottleneckCard(view)]);
-  put("figures", !isUnused && view.figures.map(({ title, unit, value }) =>
+  put(byId("verdicts"), isOverview && [healthCard(view), bottleneckCard(view)]);
+  put(byId("figures"), !isUnused && view.figures.map(({ title, unit, value }) =>
     html("div", { class: "card figure" }, html("span", {}, title), html("b", {}, show(value, unit)))));
+  byId("table").classList.toggle("last", isOverview);
   byId("panels").hidden = isUnused;
   drawPanels(view);
-  put("table", rows.length
+  put(byId("table"), rows.length
     ? tableCard(view.table, rows)
     : html("section", { class: "card nothing" }, html("p", {}, withCode(view.table.when_empty))));
 }
@@ -172,7 +170,7 @@ async function refresh() {
   document.body.classList.toggle("stale", !view);
   if (!view) {
     const since = state.view ? ` These figures are from ${new Date(state.received * 1000).toLocaleTimeString("en-GB")}.` : "";
-    put("offline", `The server does not answer.${since} Trying again…`);
+    put(byId("offline"), `The server does not answer.${since} Trying again…`);
     return showState({ level: "critical", title: "Unreachable" });
   }
   Object.assign(state, { view, received: Date.now() / 1000, pages: view.pages.map((title) => title.toLowerCase()) });

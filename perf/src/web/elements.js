@@ -17,6 +17,26 @@ const html = (tag, attributes = {}, ...children) => fill(document.createElement(
 const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
+// Gives `parent` these children by changing only what differs, so that focus, selections and clicks
+// under way survive a refresh.
+function patch(parent, children) {
+  children.forEach((fresh, at) => {
+    const old = parent.childNodes[at];
+    if (!old) return parent.append(fresh);
+    if (old.nodeName !== fresh.nodeName) return old.replaceWith(fresh);
+    if (old instanceof Text) return old.data === fresh.data || (old.data = fresh.data);
+    old.getAttributeNames().filter((name) => !fresh.hasAttribute(name)).forEach((name) => old.removeAttribute(name));
+    for (const { name, value } of fresh.attributes) {
+      if (name === "style") old.style.cssText = value;
+      else if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+    }
+    old.onclick = fresh.onclick;
+    patch(old, [...fresh.childNodes]);
+  });
+  while (parent.childNodes.length > children.length) parent.lastChild.remove();
+}
+
+const put = (parent, ...children) => patch(parent, [...html("div", {}, ...children).childNodes]);
 const withCode = (text) => text.split("`").map((part, at) => (at % 2 ? html("code", {}, part) : part));
 const sentenceCase = (text) => text[0].toUpperCase() + text.slice(1).replaceAll("_", " ");
 const byName = new Intl.Collator("en", { numeric: true }).compare;
@@ -40,6 +60,7 @@ const SCALES = {
 // Three digits, with the prefix that suits them.
 function show(value, unit) {
   if (value == null) return "–";
+  if (unit === "share" && value > 0 && value < 0.0005) return "<0.1%";
   if (unit === "share") return `${Number((value * 100).toFixed(value < 0.1 ? 1 : 0))}%`;
   if (value === 0) return "0";
   if (unit === "count" && Number.isInteger(value) && value < 1e5) return value.toLocaleString("en");

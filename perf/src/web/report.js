@@ -5,6 +5,7 @@ const subjectNames = [...new Set(report.sections.flatMap((section) => Object.key
 // A published figure to compare with, rather than a server that ran.
 const isMark = (subject) => subject.endsWith(" mark");
 const colorOf = (subject) => (isMark(subject) ? "var(--faint)" : color(subjectNames.filter((name) => !isMark(name)).indexOf(subject)));
+const heading = (metric) => (/^p\d/.test(metric) ? metric : sentenceCase(metric).replace("cpu", "CPU"));
 const times = (ratio) => `${Number(ratio.toPrecision(3))}×`;
 
 // The first result of the first subject.
@@ -41,7 +42,9 @@ function sideBySide(section, number) {
   const direction = all[0]?.[1].better ? `, ${all[0][1].better} is better` : "";
   return html("a", { class: "card bars", href: `#section-${number}` },
     html("h3", {}, section.workload, html("small", {}, distinction(section))),
-    metric && html("p", { class: "help" }, sentenceCase(metric) + direction), html("ul", {}, all.map(bar)));
+    metric && html("p", { class: "help" }, heading(metric) + direction,
+      all.some(([, series]) => series.ratio) && html("span", {}, `${all[0][0]} is`)),
+    html("ul", {}, all.map(bar)));
 }
 
 function chart(title, help, content) {
@@ -84,18 +87,17 @@ function percentileChart(section) {
 function loadChart(section) {
   const lines = Object.entries(section.traces).filter(([, trace]) => trace.under_load.length).flatMap(([name, trace]) =>
     ["p99", "p50"].map((share) => ({
-      name: `${name} ${share}`, color: colorOf(name), isDashed: share === "p50", hasDots: share === "p99",
+      color: colorOf(name), ...(share === "p99" ? { name, hasDots: true } : { name: `${name}, p50`, partOf: name, isDashed: true }),
       points: trace.under_load.map((point) => [point.offered, point[share]]),
     })));
   const axis = linearAxis(Math.max(0, ...lines.map((line) => line.points.at(-1)[0])), "per_second");
   const x = { ...axis, describe: (rate) => `near ${show(rate, "per_second")} offered` };
-  return chart("Latency against offered load", "At fixed rates up to each server's peak; p50 is dashed", { lines, x, unit: "seconds", isLog: true });
+  return chart("Latency against offered load", "p99, and p50 dashed, at fixed rates up to each peak", { lines, x, unit: "seconds", isLog: true });
 }
 
 function figuresTable(section) {
   const subjects = Object.entries(section.subjects);
   const metrics = [...new Set(subjects.flatMap(([, own]) => Object.keys(own)))];
-  const heading = (metric) => (/^p\d/.test(metric) ? metric : sentenceCase(metric).replace("cpu", "CPU"));
   const cell = (series) => html("td", { class: series?.better ? null : "faint" }, show(series?.median, series?.unit));
   return html("div", { class: "card rows" }, html("table", {},
     html("thead", {}, html("tr", {}, html("th"), metrics.map((metric) => html("th", { scope: "col" }, heading(metric))))),
@@ -118,6 +120,6 @@ byId("report").replaceChildren(
     html("div", { class: name === "command" ? "wide" : null },
       html("dt", {}, sentenceCase(name)), html("dd", {}, name === "command" ? html("code", {}, value) : value)))),
   html("div", { class: "title" }, html("h2", {}, hasPeers ? "Side by side" : "Summary"), html("span", { class: "help" },
-    "A thin line spans the runs. ", hasPeers && "A ratio says how the first server stands to that row.")),
+    "A bar is the median, and its thin line spans the runs.")),
   html("div", { id: "summary", class: "summary" }, report.sections.map((section, at) => sideBySide(section, at + 1))),
   ...report.sections.map((section, at) => details(section, at + 1)));

@@ -198,7 +198,7 @@ pub const PAGE: Page = Page {
 pub const STUCK: Rule = Rule {
     alert: "RoundhouseCoreStuck",
     severity: Severity::Critical,
-    watches: Figure::new("Core unresponsive", Seconds, Level(&SILENCE)),
+    watches: Figure::new("Time that a core is stuck", Seconds, Level(&SILENCE)),
     by: Some("core"),
     limit: 3.0,
     minutes: 1,

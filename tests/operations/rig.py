@@ -1,0 +1,115 @@
+"""A server that answers HTTP, load for it, and a Prometheus to scrape it, all on loopback."""
+
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import time
+import urllib.parse
+import urllib.request
+from pathlib import Path
+
+import servers
+import tarantool
+
+BINARY = Path(os.environ["ROUNDHOUSE_BIN"]).resolve()
+DEPLOY = Path(__file__).parents[2] / "docs" / "deploy"
+SMALL = ["--keys", "5k", "--shape", "4x10"]
+MARKUP = '<img src=x onerror=alert(1)>"</script>\\'
+direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def wait_for(find):
+    deadline = time.monotonic() + servers.WAIT_SECONDS
+    while not (found := find()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.2)
+    return found
+
+
+@contextlib.contextmanager
+def running(command, **options):
+    with subprocess.Popen(command, **options) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def watched(folder):
+    server = servers.roundhouse(folder)
+    server.http = free_address()
+    server.command[server.command.index("--http") + 1] = server.http
+    return server
+
+
+def connect(server):
+    host, port = server.address.rsplit(":", 1)
+    return tarantool.connect(host, int(port), user="admin", password=servers.PASSWORD)
+
+
+def scrape(server):
+    return direct.open(f"http://{server.http}/metrics").read().decode()
+
+
+def series(text):
+    pairs = (line.rsplit(" ", 1) for line in text.splitlines() if not line.startswith("#"))
+    return {name: float(value) for name, value in pairs}
+
+
+def bench_command(server, *options):
+    login = f"admin:{servers.PASSWORD}@{server.address}"
+    return [BINARY, "bench", *SMALL, "--server", login, *options]
+
+
+@contextlib.contextmanager
+def under_load(server):
+    """Keeps every part of the server at work, under names that are markup."""
+    program = """
+        local space = box.schema.space.create(...)
+        space:create_index('key')
+        require('fiber').create(function()
+            for key = 1, math.huge do space:replace{key % 100} require('fiber').sleep(0.01) end
+        end)
+    """
+    connect(server).eval(program, [MARKUP])
+    load = bench_command(server, "mixed", "--rate", "2k", "--runs", "1", "--duration", "10m")
+    with running(load, stdout=subprocess.DEVNULL) as process:
+        yield
+        assert process.poll() is None, "the load ended early"
+
+
+class Prometheus:
+    def __init__(self, folder, server):
+        self.address = free_address()
+        config = {
+            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+            "rule_files": [str(DEPLOY / "alerts.yml")],
+            "scrape_configs": [
+                {"job_name": "roundhouse", "static_configs": [{"targets": [server.http]}]}
+            ],
+        }
+        (folder / "prometheus.yml").write_text(json.dumps(config))
+        self.command = [
+            "prometheus",
+            f"--config.file={folder}/prometheus.yml",
+            f"--storage.tsdb.path={folder}/tsdb",
+            f"--web.listen-address={self.address}",
+            "--log.level=warn",
+        ]
+
+    def query(self, expression):
+        """The labels and value of each series; none while Prometheus starts."""
+        form = urllib.parse.urlencode({"query": expression}).encode()
+        try:
+            answer = json.load(direct.open(f"http://{self.address}/api/v1/query", form))
+        except OSError as error:
+            assert getattr(error, "code", 503) == 503, f"{expression}: {error.read()}"
+            return []
+        return [(found["metric"], float(found["value"][1])) for found in answer["data"]["result"]]
