@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use roundhouse_agent::{Options, Waits};
 use roundhouse_formats::config::{Addresses, Followed, Size, Tail, Time, Words};
+use roundhouse_io::tls::{self, Identity};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,6 +49,15 @@ pub struct Args {
     /// A rotated or deleted file is closed once it is quiet for this long [default: 5s]
     #[arg(long, value_name = "TIME")]
     rotate_wait: Option<Time>,
+    /// Speak TLS to the servers, whose certificates must come from these PEM authorities
+    #[arg(long, value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+    /// A PEM certificate chain, for servers that ask for one
+    #[arg(long, value_name = "FILE")]
+    tls_certificate: Option<PathBuf>,
+    /// That certificate's PEM private key
+    #[arg(long, value_name = "FILE")]
+    tls_key: Option<PathBuf>,
     /// Exit when what the files hold has been acknowledged
     #[arg(long)]
     once: bool,
@@ -74,11 +84,22 @@ pub fn run(args: Args) -> Result<()> {
         config.files.insert(0, files);
     }
     ensure!(!config.files.is_empty(), "no file is named to follow: add a [[files]] table");
+    let (certificate, key) =
+        (args.tls_certificate.or(config.tls.certificate), args.tls_key.or(config.tls.key));
+    let tls = match (args.tls_ca.or(config.tls.ca), certificate.as_deref(), key.as_deref()) {
+        (None, None, None) => None,
+        (Some(ca), None, None) => Some(tls::client(&ca, None)?),
+        (Some(ca), Some(certificate), Some(key)) => {
+            Some(tls::client(&ca, Some(Identity { certificate, key }))?)
+        }
+        _ => bail!("a certificate of the agent's own needs its key, and the servers' CA"),
+    };
     let servers = args.to.or(config.to).map_or_else(|| "1463".parse(), Ok);
     let or_seconds =
         |time: Option<Time>, seconds| time.map_or(Duration::from_secs(seconds), |time| time.0);
     roundhouse_agent::run(Options {
         servers: servers.map_err(anyhow::Error::msg)?.0,
+        tls,
         state: args
             .state
             .or(config.state)

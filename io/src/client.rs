@@ -13,7 +13,7 @@ use roundhouse_formats::iproto::request::{self, NamedRequest, SpaceRequest};
 use roundhouse_formats::iproto::{frame_prefix, key, kind};
 use roundhouse_formats::msgpack::{self, Malformed, Value};
 use roundhouse_formats::tuple;
-use rustls::pki_types::ServerName;
+
 use rustls::{ClientConnection, StreamOwned};
 
 use crate::tls::ClientTls;
@@ -88,10 +88,7 @@ impl Client {
 
     /// The server's certificate must name the host.
     pub fn connect_tls(host_and_port: &str, tls: ClientTls) -> Result<Self> {
-        let host = host_and_port.rsplit_once(':').map_or(host_and_port, |(host, _)| host);
-        let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned());
-        let connection = ClientConnection::new(tls, name.map_err(io::Error::other)?);
-        let connection = connection.map_err(io::Error::other)?;
+        let connection = crate::tls::begin(tls, host_and_port)?;
         Self::greeted(Box::new(StreamOwned::new(connection, connect_tcp(host_and_port)?)))
     }
 

@@ -8,11 +8,6 @@ use std::path::Path;
 use nix::errno::Errno;
 use nix::unistd::{Whence, lseek};
 
-pub fn name() -> String {
-    let names = nix::sys::utsname::uname();
-    names.map_or_else(|_| "localhost".into(), |names| names.nodename().to_string_lossy().into())
-}
-
 /// The bytes used on the file system of `path`, and those plus what an ordinary user may add.
 pub fn disk_use(path: &Path) -> io::Result<(u64, u64)> {
     let disk = nix::sys::statvfs::statvfs(path)?;

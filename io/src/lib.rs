@@ -5,6 +5,7 @@ pub mod bucket;
 pub mod cache;
 pub mod client;
 pub mod coroutine;
+pub mod datagram;
 pub mod executor;
 mod fault;
 pub mod folder;

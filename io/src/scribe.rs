@@ -1,6 +1,6 @@
 //! A Scribe client that fails over among servers and returns to the one that it prefers.
 
-use std::io;
+use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -11,9 +11,11 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use roundhouse_formats::config::Address;
 use roundhouse_formats::scribe::{LogCall, Origin, Reply, Verdict};
 use roundhouse_formats::thrift;
+use rustls::ClientConnection;
 
 use crate::Io;
 use crate::socket::{Endpoint, Interest, Socket};
+use crate::tls::{self, ClientTls};
 
 const RETURN_EVERY: Duration = Duration::from_secs(3);
 /// Short, because nothing is sent while a preferred server is being tried.
@@ -83,8 +85,31 @@ impl Wait for Blocking {
     }
 }
 
+struct Plain<'a>(&'a Socket);
+
+impl Read for Plain<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.receive(buffer)
+    }
+}
+
+impl Write for Plain<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.send(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+trait Duplex: Read + Write {}
+
+impl<T: Read + Write> Duplex for T {}
+
 struct Connection {
     socket: Rc<Socket>,
+    tls: Option<ClientConnection>,
     /// The longest silence.
     timeout: Duration,
     input: Vec<u8>,
@@ -93,10 +118,16 @@ struct Connection {
 
 impl Connection {
     /// Succeeds only if the server takes an empty call.
-    async fn open(wait: &impl Wait, address: &Address, timeout: Duration) -> io::Result<Self> {
+    async fn open(
+        wait: &impl Wait,
+        address: &Address,
+        tls: Option<&ClientTls>,
+        timeout: Duration,
+    ) -> io::Result<Self> {
         let mut opened = Err(io::ErrorKind::AddrNotAvailable.into());
         for endpoint in wait.resolve(address).await? {
-            opened = Self::open_endpoint(wait, &endpoint, timeout).await;
+            let tls = tls.map(|tls| tls::begin(tls.clone(), &address.to_string())).transpose()?;
+            opened = Self::open_endpoint(wait, &endpoint, tls, timeout).await;
             if opened.is_ok() {
                 break;
             }
@@ -104,9 +135,14 @@ impl Connection {
         opened
     }
 
-    async fn open_endpoint(wait: &impl Wait, to: &Endpoint, timeout: Duration) -> io::Result<Self> {
+    async fn open_endpoint(
+        wait: &impl Wait,
+        to: &Endpoint,
+        tls: Option<ClientConnection>,
+        timeout: Duration,
+    ) -> io::Result<Self> {
         let socket = Rc::new(Socket::connect(to)?);
-        let mut connection = Self { socket, timeout, input: Vec::new(), counts_once: false };
+        let mut connection = Self { socket, tls, timeout, input: Vec::new(), counts_once: false };
         while !connection.socket.check_connected()? {
             connection.wait_for(wait, Interest::Write).await?;
         }
@@ -123,17 +159,42 @@ impl Connection {
         if is_ready { Ok(()) } else { Err(io::ErrorKind::TimedOut.into()) }
     }
 
-    async fn send(&self, wait: &impl Wait, mut bytes: &[u8]) -> io::Result<()> {
+    /// Repeats `step` until it no longer has to wait. TLS may need the other direction first.
+    async fn transfer<T>(
+        &mut self,
+        wait: &impl Wait,
+        interest: Interest,
+        mut step: impl FnMut(&mut dyn Duplex) -> io::Result<T>,
+    ) -> io::Result<T> {
+        loop {
+            let done = match &mut self.tls {
+                Some(tls) => step(&mut rustls::Stream::new(tls, &mut Plain(&self.socket))),
+                None => step(&mut Plain(&self.socket)),
+            };
+            if !done.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+                return done;
+            }
+            let interest = match &self.tls {
+                Some(tls) if tls.wants_write() => Interest::Write,
+                Some(tls) if tls.is_handshaking() => Interest::Read,
+                _ => interest,
+            };
+            self.wait_for(wait, interest).await?;
+        }
+    }
+
+    async fn send(&mut self, wait: &impl Wait, mut bytes: &[u8]) -> io::Result<()> {
         // The kernel copies on the caller's time, which on a core is a slice.
         const PIECE_BYTES: usize = 256 << 10;
         while !bytes.is_empty() {
-            match self.socket.send(&bytes[..bytes.len().min(PIECE_BYTES)]) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                sent => bytes = &bytes[sent?..],
-            }
+            let piece = &bytes[..bytes.len().min(PIECE_BYTES)];
+            bytes = &bytes[self.transfer(wait, Interest::Write, |it| it.write(piece)).await?..];
             if !bytes.is_empty() {
                 self.wait_for(wait, Interest::Write).await?;
             }
+        }
+        while self.tls.as_ref().is_some_and(|tls| tls.wants_write()) {
+            self.transfer(wait, Interest::Write, |it| it.flush()).await?;
         }
         Ok(())
     }
@@ -151,12 +212,9 @@ impl Connection {
                 _ => {}
             }
             let mut buffer = [0; 4096];
-            match self.socket.receive(&mut buffer) {
-                Ok(0) => return Err(io::Error::other("the server closed the connection")),
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    self.wait_for(wait, Interest::Read).await?;
-                }
-                received => self.input.extend_from_slice(&buffer[..received?]),
+            match self.transfer(wait, Interest::Read, |it| it.read(&mut buffer)).await? {
+                0 => return Err(io::Error::other("the server closed the connection")),
+                len => self.input.extend_from_slice(&buffer[..len]),
             }
         }
     }
@@ -171,6 +229,7 @@ pub struct Client<W> {
     timeout: Duration,
     /// The server in use, or the one to try first.
     current: usize,
+    tls: Option<ClientTls>,
     connection: Option<Connection>,
     return_at: Instant,
     refusing_since: Option<Instant>,
@@ -185,10 +244,20 @@ impl<W: Wait> Client<W> {
             servers,
             timeout,
             current: 0,
+            tls: None,
             connection: None,
             return_at,
             refusing_since: None,
         }
+    }
+
+    pub fn with_tls(self, tls: Option<ClientTls>) -> Self {
+        Self { tls, ..self }
+    }
+
+    /// The preferred server, while another is used in its place.
+    pub fn avoided(&self) -> Option<&Address> {
+        self.servers.first().filter(|_| self.current > 0)
     }
 
     pub fn server(&self) -> &Address {
@@ -228,7 +297,8 @@ impl<W: Wait> Client<W> {
     ) -> io::Result<()> {
         let mut failures = Vec::new();
         for at in servers {
-            let opened = Connection::open(&self.wait, &self.servers[at], timeout).await;
+            let opened =
+                Connection::open(&self.wait, &self.servers[at], self.tls.as_ref(), timeout).await;
             self.return_at = Instant::now() + RETURN_EVERY;
             match opened {
                 Ok(connection) => {
@@ -244,7 +314,7 @@ impl<W: Wait> Client<W> {
 
     /// Sends a frame that [`LogCall`] made.
     pub async fn send(&mut self, call: &[u8]) -> io::Result<()> {
-        let connection = self.connection.as_ref().ok_or(io::ErrorKind::NotConnected)?;
+        let connection = self.connection.as_mut().ok_or(io::ErrorKind::NotConnected)?;
         let sent = connection.send(&self.wait, call).await;
         sent.map_err(|error| self.fail(error))
     }

@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{
-    ClientConfig, ConfigBuilder, ConfigSide, RootCertStore, ServerConfig, WantsVerifier,
-    WantsVersions,
+    ClientConfig, ClientConnection, ConfigBuilder, ConfigSide, RootCertStore, ServerConfig,
+    WantsVerifier, WantsVersions,
 };
 
 pub type ServerTls = Arc<ServerConfig>;
@@ -46,6 +46,13 @@ pub fn client(ca: &Path, identity: Option<Identity<'_>>) -> io::Result<ClientTls
         None => Ok(builder.with_no_client_auth().into()),
         Some(identity) => identity.load(|chain, key| builder.with_client_auth_cert(chain, key)),
     }
+}
+
+/// The client's side of a new connection. The server's certificate must name the host.
+pub(crate) fn begin(tls: ClientTls, host_and_port: &str) -> io::Result<ClientConnection> {
+    let host = host_and_port.rsplit_once(':').map_or(host_and_port, |(host, _)| host);
+    let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned());
+    ClientConnection::new(tls, name.map_err(io::Error::other)?).map_err(io::Error::other)
 }
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds with cc alone")]

@@ -16,12 +16,11 @@ pub struct Inputs {
     pub lines_tls: Option<Addresses>,
     #[serde(deserialize_with = "category")]
     pub lines_category: String,
+    pub scribe_tls: Option<Addresses>,
+    pub http_tls: Option<Addresses>,
     /// For syslog and plain lines.
     #[serde(deserialize_with = "positive_size")]
     pub max_line_size: Size,
-    /// For HTTP, both before and after gzip is undone.
-    #[serde(deserialize_with = "positive_size")]
-    pub max_body_size: Size,
 }
 
 impl Default for Inputs {
@@ -33,8 +32,9 @@ impl Default for Inputs {
             lines: None,
             lines_tls: None,
             lines_category: "lines".into(),
+            scribe_tls: None,
+            http_tls: None,
             max_line_size: Size(MIB),
-            max_body_size: Size(32 * MIB),
         }
     }
 }

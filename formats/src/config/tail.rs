@@ -14,6 +14,7 @@ pub struct Tail {
     pub flush_after: Option<Time>,
     pub rotate_wait: Option<Time>,
     pub files: Vec<Followed>,
+    pub tls: Trust,
     pub alerts: Alerts,
 }
 
@@ -30,6 +31,15 @@ pub struct Followed {
     pub multiline_continue: Option<String>,
     pub encoding: Option<String>,
     pub max_record: Option<Size>,
+}
+
+/// With `ca`, the servers are reached over TLS.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [tls] table")]
+pub struct Trust {
+    pub ca: Option<PathBuf>,
+    pub certificate: Option<PathBuf>,
+    pub key: Option<PathBuf>,
 }
 
 /// One string, or an array of them.

@@ -4,8 +4,8 @@ use std::io::Write;
 
 use flate2::write::MultiGzDecoder;
 
-use super::http::{GZIP_MAGIC, gunzip};
-use super::{BOM, Rejection, malformed, without_carriage_return};
+use super::http::{GZIP_MAGIC, gunzip, lines, without_bom};
+use super::{Rejection, malformed, without_carriage_return};
 
 const COUNT_DIGITS_MAX: usize = 9;
 /// One call of [`Splitter::feed`] unpacks about this much.
@@ -155,7 +155,7 @@ impl Frames {
                 }
             };
             if std::mem::take(&mut self.is_first) {
-                message = message.strip_prefix(BOM).unwrap_or(message);
+                message = without_bom(message);
             }
             self.check(message.len())?;
             if !(is_syslog && message.is_empty()) {
@@ -199,7 +199,7 @@ pub fn split_datagram(
         _ if datagram.len() > bytes_max => {
             return Err(Rejection::TooLarge { what: "a datagram", limit: bytes_max });
         }
-        (Framing::Lines, _) => super::http::lines(datagram).for_each(each),
+        (Framing::Lines, _) => lines(without_bom(datagram)).for_each(each),
         (Framing::Syslog, b"") => {}
         (Framing::Syslog, message) => each(message),
     }

@@ -17,9 +17,12 @@ pub fn gunzip(packed: &[u8], limit: usize) -> Result<Vec<u8>, Rejection> {
     }
 }
 
-/// Without their ends or a leading BOM. The last needs no end.
-pub(super) fn lines(body: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let mut rest = body.strip_prefix(BOM).unwrap_or(body);
+pub fn without_bom(text: &[u8]) -> &[u8] {
+    text.strip_prefix(BOM).unwrap_or(text)
+}
+
+/// Without their ends. The last needs no end.
+pub fn lines(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || match memchr::memchr(b'\n', rest) {
         Some(len) => Some(without_carriage_return(&rest.split_off(..=len)?[..len])),
         None => Some(std::mem::take(&mut rest)).filter(|last| !last.is_empty()),
@@ -28,7 +31,7 @@ pub(super) fn lines(body: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// The lines that are not blank, each with its number.
 pub(super) fn json_lines(body: &[u8]) -> impl Iterator<Item = (&[u8], usize)> {
-    lines(body).map(<[u8]>::trim_ascii).zip(1..).filter(|(line, _)| !line.is_empty())
+    lines(without_bom(body)).map(<[u8]>::trim_ascii).zip(1..).filter(|(line, _)| !line.is_empty())
 }
 
 /// The cause leaves out the parser's line number, which within one line is always 1.
@@ -41,7 +44,7 @@ pub(super) fn check_json(text: &[u8]) -> Result<(), String> {
 }
 
 pub fn decode_lines(body: &[u8], category: &[u8], mut sink: impl Sink) -> Result<(), Rejection> {
-    lines(body).try_for_each(|line| sink(category, line))
+    lines(without_bom(body)).try_for_each(|line| sink(category, line))
 }
 
 pub fn decode_ndjson(body: &[u8], category: &[u8], mut sink: impl Sink) -> Result<(), Rejection> {

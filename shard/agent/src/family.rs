@@ -165,16 +165,17 @@ impl Family {
                     alerts.report(Kind::FileLost, Problem::new(stream.path().display(), cause));
                 }
                 Place::Rotated => stream.source = None,
-                Place::Departed if stream.is_deleted() => {
-                    stream.go_missing();
-                    self.needs_survey = true;
-                }
-                Place::Departed if stream.quiet() > DEPARTED_FOR => {
+                Place::Departed if stream.is_deleted() || stream.quiet() > DEPARTED_FOR => {
                     stream.go_missing();
                     mourn(stream, alerts);
+                    self.needs_survey = true;
                 }
                 Place::Missing(_) | Place::Live | Place::Departed => {}
             }
+        }
+        // A copy may yet prove to hold a missing log.
+        if self.needs_survey || !self.problems.is_empty() {
+            return Vec::new();
         }
         let is_spent = |stream: &mut Stream| {
             let is_in_sight = !self.listing.members.is_empty() || stream.was_deleted();

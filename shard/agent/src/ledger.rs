@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail};
 use roundhouse_alerts::{Alerts, Kind, Problem};
 use roundhouse_formats::stored::Damage;
 use roundhouse_formats::stored::tail::{Change, Checkpoint};
-use roundhouse_io::host;
+use roundhouse_io::plain::host_name;
 
 use crate::follower::Event;
 use crate::sender::Call;
@@ -54,7 +54,7 @@ impl Ledger {
             }
         }
         let (intact, mut checkpoint, is_damaged) = load(folder, alerts)?;
-        let owner = format!("{} {}", host::name(), Facts::at(folder)?.id.inode);
+        let owner = format!("{} {}", host_name(), Facts::at(folder)?.id.inode);
         // The server drops a line whose number it has seen. Numbers that a lost write gave out, or
         // that a clone of this folder gives out, must never be used for other lines.
         if is_damaged || checkpoint.owner != owner {

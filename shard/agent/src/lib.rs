@@ -29,6 +29,7 @@ use roundhouse_alerts::Alerts;
 use roundhouse_formats::config::{self, Address, Followed};
 use roundhouse_formats::stored::tail::Change;
 use roundhouse_io::process::{StopSignals, raise_file_limit};
+use roundhouse_io::tls::ClientTls;
 
 use follower::{Event, Follower};
 use ledger::Ledger;
@@ -43,6 +44,7 @@ const SPARE_DESCRIPTORS: u64 = 48;
 pub struct Options {
     /// The most preferred comes first.
     pub servers: Vec<Address>,
+    pub tls: Option<ClientTls>,
     pub state: PathBuf,
     pub files: Vec<Followed>,
     pub waits: Waits,
@@ -62,7 +64,7 @@ pub struct Waits {
 
 /// Runs until SIGTERM or SIGINT. It must be called before any other thread starts.
 pub fn run(options: Options) -> Result<()> {
-    let Options { servers, state, files, waits, alerts, once } = options;
+    let Options { servers, tls, state, files, waits, alerts, once } = options;
     ensure!(!servers.is_empty(), "no server is named to send to");
     let rules = files.iter().map(Rule::compile).collect::<Result<Vec<_>>>()?;
     let signals = StopSignals::hold()?;
@@ -103,7 +105,7 @@ pub fn run(options: Options) -> Result<()> {
     let (told, alerted) = (tell.clone(), alerts.clone());
     spawn("ledger", move || ledger.run(commits, to_sender, told, alerted))?;
     let (told, alerted) = (tell.clone(), alerts.clone());
-    spawn("sender", move || sender::run(servers, sendable, told, alerted))?;
+    spawn("sender", move || sender::run(servers, tls, sendable, told, alerted))?;
     spawn("signals", move || drop(signals.wait().map(|()| tell.send(Event::Stop))))?;
 
     let progress = Default::default();

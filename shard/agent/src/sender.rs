@@ -10,6 +10,8 @@ use roundhouse_formats::config::Address;
 use roundhouse_formats::scribe::{LogCall, Origin, Verdict};
 use roundhouse_io::scribe::{Blocking, Client};
 
+use roundhouse_io::tls::ClientTls;
+
 use crate::follower::Event;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -50,12 +52,13 @@ struct Courier {
 /// Runs until `calls` is closed.
 pub fn run(
     servers: Vec<Address>,
+    tls: Option<ClientTls>,
     calls: Receiver<Vec<Call>>,
     events: Sender<Event>,
     alerts: Alerts,
 ) {
     let mut courier = Courier {
-        client: Client::new(Blocking, servers.clone(), TIMEOUT),
+        client: Client::new(Blocking, servers.clone(), TIMEOUT).with_tls(tls),
         servers,
         events,
         alerts,
@@ -179,7 +182,7 @@ impl Courier {
             format!("{in_use} refuses the category {category}: {cause}")
         });
         let stoppage = self.outage.clone().or(refusal.min());
-        let detour = (in_use != preferred).then(|| format!("lines go to {in_use} meanwhile"));
+        let detour = self.client.avoided().map(|_| format!("lines go to {in_use} meanwhile"));
         let mut problems = Vec::new();
         problems.extend(stoppage.clone().or(detour).map(|cause| Problem::new(preferred, cause)));
         let all = stoppage.filter(|_| self.servers.len() > 1);

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use roundhouse_formats::config;
-use roundhouse_io::host;
+use roundhouse_io::plain::host_name;
 
 pub use notice::{Kind, Problem};
 use notice::{Letter, Sender};
@@ -37,7 +37,7 @@ struct Desk {
 impl Alerts {
     /// `role` names the program. With no address and no webhook, alerts are only logged.
     pub fn start(settings: &config::Alerts, role: &'static str) -> Result<Self> {
-        let sender = Sender { role, host: host::name() };
+        let sender = Sender { role, host: host_name() };
         let read_ca = |path: &PathBuf| {
             std::fs::read(path).with_context(|| format!("cannot read the CA {}", path.display()))
         };

@@ -55,6 +55,11 @@ impl Problem {
     pub fn new(name: impl fmt::Display, detail: impl fmt::Display) -> Self {
         Self { name: one_line(&name.to_string()), detail: one_line(&detail.to_string()) }
     }
+
+    /// Says which part of the named thing the detail is about.
+    pub fn within(self, part: &str) -> Self {
+        Self { detail: format!("of {part}, {}", self.detail), ..self }
+    }
 }
 
 impl fmt::Display for Problem {

@@ -55,6 +55,8 @@ pub struct DestinationStatus {
     pub name: String,
     /// Why it fails, as long as it does.
     pub problem: Option<String>,
+    /// Says so, while its messages go to another server than the preferred one.
+    pub detour: Option<String>,
     /// `ignore_network_error` is set.
     pub is_quiet: bool,
 }
@@ -113,6 +115,7 @@ impl Logs {
             for seen in core.destinations {
                 let known = destinations.entry(seen.name.clone()).or_insert_with(|| seen.clone());
                 known.problem = known.problem.take().or(seen.problem);
+                known.detour = known.detour.take().or(seen.detour);
             }
         }
         all.categories.sort_unstable_by(|a, b| a.name.cmp(&b.name));

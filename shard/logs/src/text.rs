@@ -8,6 +8,7 @@ use base64::engine::general_purpose::STANDARD;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, civil};
 use roundhouse_formats::config::Time;
+pub use roundhouse_formats::inputs::http::{lines, without_bom};
 use roundhouse_formats::stored::messages::Message;
 
 use crate::Start;
@@ -79,17 +80,4 @@ impl Printer {
         written.expect("writing to a Vec cannot fail");
         out.extend_from_slice(b"}\n");
     }
-}
-
-/// The lines of `text`, without their ends. The last needs none.
-pub fn lines(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    std::iter::from_fn(move || {
-        let end = memchr::memchr(b'\n', text).map_or(text.len(), |at| at + 1);
-        let line = text.split_off(..end).filter(|line| !line.is_empty())?;
-        Some(line.strip_suffix(b"\n").map_or(line, |it| it.strip_suffix(b"\r").unwrap_or(it)))
-    })
-}
-
-pub fn without_bom(text: &[u8]) -> &[u8] {
-    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }

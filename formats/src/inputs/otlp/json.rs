@@ -7,7 +7,8 @@ use base64::prelude::BASE64_STANDARD;
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::protobuf::{BYTES, FIXED32, FIXED64, VARINT, put_bytes, put_key, put_varint};
-use crate::inputs::{BOM, Rejection, malformed};
+use crate::inputs::http::without_bom;
+use crate::inputs::{Rejection, malformed};
 
 /// A length is written before it is known, as a varint of this size.
 const LENGTH_BYTES: usize = 5;
@@ -79,7 +80,7 @@ impl Type {
 }
 
 pub fn to_protobuf(json: &[u8]) -> Result<Vec<u8>, Rejection> {
-    let mut parser = serde_json::Deserializer::from_slice(json.strip_prefix(BOM).unwrap_or(json));
+    let mut parser = serde_json::Deserializer::from_slice(without_bom(json));
     let mut out = Vec::new();
     let parsed = parser.deserialize_map(Field { out: &mut out, number: 0, kind: Type::Request });
     parsed

@@ -25,6 +25,7 @@ type Order = (Option<Vec<u8>>, oneshot::Sender<Result<(), String>>);
 pub(super) struct Servers {
     pub lane: Lane,
     pub is_quiet: bool,
+    pub detour: Rc<RefCell<Option<String>>>,
     orders: mpsc::Sender<Order>,
     is_up: Cell<bool>,
 }
@@ -51,9 +52,11 @@ impl Collector {
             fastrand::Rng::with_seed(self.shared.life as u64).shuffle(&mut addresses);
         }
         let (orders, ordered) = mpsc::channel(CALLS_MAX);
-        self.spawn(serve_orders(Client::new(self.io.clone(), addresses, store.timeout), ordered));
+        let (client, detour) =
+            (Client::new(self.io.clone(), addresses, store.timeout), Rc::default());
+        self.spawn(serve_orders(client, ordered, Rc::clone(&detour)));
         let (lane, is_quiet) = (Lane::new(name), store.is_quiet);
-        let servers = Rc::new(Servers { lane, is_quiet, orders, is_up: false.into() });
+        let servers = Rc::new(Servers { lane, is_quiet, detour, orders, is_up: false.into() });
         known.borrow_mut().push((store.clone(), servers.clone()));
         servers
     }
@@ -63,6 +66,7 @@ impl Collector {
 async fn serve_orders(
     mut client: Client<Io>,
     mut ordered: mpsc::Receiver<Order>,
+    detour: Rc<RefCell<Option<String>>>,
 ) -> Result<(), Fault> {
     let mut round = Vec::new();
     while ordered.recv_many(&mut round, CALLS_MAX).await > 0 {
@@ -80,6 +84,8 @@ async fn serve_orders(
         }
         .await;
         let (server, mut verdicts) = (client.server(), verdicts.into_iter());
+        detour
+            .replace(client.avoided().map(|it| format!("{it} fails, and messages go to {server}")));
         for (call, answer) in round.drain(..) {
             drop(answer.send(match call.and_then(|_| verdicts.next()) {
                 Some(Verdict::Ok) => Ok(()),

@@ -165,8 +165,11 @@ impl Follower {
             let Some(Lane { name, .. }) = outlet.lane() else { continue };
             let is_hung = health.busy_since.get().is_some_and(|since| now > since + HUNG_AFTER);
             let hung = is_hung.then(|| format!("{name} does not answer"));
-            let is_quiet = matches!(outlet, Outlet::Network(servers) if servers.is_quiet);
-            let new = || DestinationStatus { name: name.clone(), problem: None, is_quiet };
+            let (is_quiet, detour) = match outlet {
+                Outlet::Network(servers) => (servers.is_quiet, servers.detour.borrow().clone()),
+                _ => (false, None),
+            };
+            let new = || DestinationStatus { name: name.clone(), problem: None, detour, is_quiet };
             let known = destinations.entry(name.clone()).or_insert_with(new);
             known.problem = known.problem.take().or(hung).or(health.problem.borrow().clone());
         }

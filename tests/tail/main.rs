@@ -1,0 +1,13 @@
+//! `roundhouse tail` against servers of the test's own.
+
+#[path = "../support/server.rs"]
+#[expect(dead_code, reason = "other tests use the rest")]
+mod server;
+
+mod delivery;
+mod files;
+mod mock;
+mod records;
+mod rotation;
+mod site;
+mod storm;
