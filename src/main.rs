@@ -10,6 +10,7 @@ mod doctor;
 mod fs;
 mod generate;
 mod import;
+mod inputs;
 mod inspect;
 mod log;
 mod mount;

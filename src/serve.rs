@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use roundhouse_formats::config::{
     Address, Addresses, Config, CoreList, LogFormat, Size, Time, WalMode,
 };
@@ -52,6 +52,10 @@ pub struct Args {
     tls: crate::tls::Args,
     #[command(flatten)]
     scribe: crate::scribe::Args,
+    #[command(flatten)]
+    inputs: crate::inputs::Args,
+    #[command(flatten)]
+    alerts: crate::alerts::Args,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -76,11 +80,17 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         given.map_or_else(|| vec![Address::Tcp(format!("127.0.0.1:{port}"))], |given| given.0)
     };
     let mut listen = on_port(args.listen.or(config.listen.take()), 3301);
-    let listen_tls = args.tls.resolve(std::mem::take(&mut config.tls), &mut listen)?;
+    let (tls, listen_tls) = args.tls.resolve(std::mem::take(&mut config.tls), &mut listen)?;
     let http = on_port(args.http.or(config.http.take()), 3380);
     let data = args.data.or(config.data.take()).unwrap_or_else(|| DEFAULT_DATA.into());
 
-    let logs = Some(args.scribe.resolve(&mut config, args.config.as_deref())?);
+    let mut logs = args.scribe.resolve(&mut config, args.config.as_deref())?;
+    let http_tls = args.inputs.resolve(&config, tls.as_ref(), &mut logs.ports)?;
+    let is_tls_used = !listen_tls.is_empty()
+        || !http_tls.is_empty()
+        || logs.ports.iter().any(|port| port.tls.is_some());
+    ensure!(tls.is_none() || is_tls_used, "TLS has no TCP address to listen on");
+    config.alerts = args.alerts.over(config.alerts);
     let mut program = Program::new(&config)?;
     flags.into_iter().filter(|(_, is_given)| *is_given).for_each(|(option, _)| program.fix(option));
     // Where all TCP is encrypted, a program's `listen` must not open a plain way in.
@@ -96,7 +106,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     program.add_step("open", "");
     roundhouse_server::serve(Options {
         is_service: true,
-        logs,
+        logs: Some(logs),
+        http_tls,
         listen_tls,
         http,
         ..program.into_options(config)?

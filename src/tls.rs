@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use roundhouse_formats::config::{self, Address, Addresses};
 use roundhouse_io::tls::{self, Identity, ServerTls};
 
@@ -24,18 +24,20 @@ pub struct Args {
 }
 
 impl Args {
-    /// Returns the addresses that speak TLS, and leaves the plain ones in `listen`.
+    /// Returns the settings and IPROTO's addresses that use them, and leaves the plain ones in `listen`.
     pub fn resolve(
         self,
         file: config::Tls,
         listen: &mut Vec<Address>,
-    ) -> Result<Vec<(Address, ServerTls)>> {
+    ) -> Result<(Option<ServerTls>, Vec<(Address, ServerTls)>)> {
         let client_ca = self.tls_client_ca.or(file.client_ca);
         let addresses = self.tls_listen.or(file.listen);
         let (certificate, key) =
             match (self.tls_certificate.or(file.certificate), self.tls_key.or(file.key)) {
                 (Some(certificate), Some(key)) => (certificate, key),
-                (None, None) if client_ca.is_none() && addresses.is_none() => return Ok(Vec::new()),
+                (None, None) if client_ca.is_none() && addresses.is_none() => {
+                    return Ok((None, Vec::new()));
+                }
                 _ => bail!("TLS needs both a certificate and a key"),
             };
         let tls =
@@ -44,11 +46,10 @@ impl Args {
             Some(Addresses(addresses)) => addresses,
             None => {
                 let is_tcp = |address: &mut Address| matches!(address, Address::Tcp(_));
-                let moved: Vec<_> = listen.extract_if(.., is_tcp).collect();
-                ensure!(!moved.is_empty(), "TLS has no TCP address to listen on");
-                moved
+                listen.extract_if(.., is_tcp).collect()
             }
         };
-        Ok(addresses.into_iter().map(|address| (address, tls.clone())).collect())
+        let addresses = addresses.into_iter().map(|address| (address, tls.clone())).collect();
+        Ok((Some(tls), addresses))
     }
 }

@@ -46,7 +46,8 @@ struct Opened {
     procedures: Rc<Procedures>,
     control: Rc<Mailbox<Control>>,
     census: Arc<Census>,
-    http: Vec<Address>,
+    /// Each with the name of its protocol.
+    http: Vec<(&'static str, Address)>,
     _lock: std::fs::File,
 }
 
@@ -183,7 +184,12 @@ impl FirstCore {
                     .log_ports()
                     .map(|(name, address)| lines(name, std::slice::from_ref(address))),
             )
-            + &lines("http", &opened.http);
+            + &String::from_iter(
+                opened
+                    .http
+                    .iter()
+                    .map(|(name, address)| lines(name, std::slice::from_ref(address))),
+            );
         announce(&text);
         let Settings { data, cores, .. } = &opened.procedures.core().shared.settings;
         tracing::info!(version = env!("CARGO_PKG_VERSION"), cores, data = %data.display(), "ready");
@@ -220,10 +226,14 @@ impl FirstCore {
         for (address, tls) in &options.listen_tls {
             self.listeners.borrow_mut().add_secure(address, tls)?;
         }
+        let mut datagrams = Vec::new();
         for port in options.logs.iter().flat_map(|logs| &logs.ports) {
-            self.listeners.borrow_mut().add_log_port(port)?;
+            datagrams.extend(self.listeners.borrow_mut().add_log_port(port)?);
         }
-        let http = options.http.iter().map(listeners::bind).collect::<anyhow::Result<Vec<_>>>()?;
+        let plain = options.http.iter().map(|address| (address, None));
+        let secure = options.http_tls.iter().map(|(address, tls)| (address, Some(tls.clone())));
+        let bind = |(address, tls)| Ok((listeners::bind(address)?, tls));
+        let http = plain.chain(secure).map(bind).collect::<anyhow::Result<Vec<_>>>()?;
         let io = self.fibers.io();
         let shared = (self.fibers.block_on(Shared::open(io, settings)))
             .map_err(|fault| anyhow::Error::msg(fault.with_advice()))?;
@@ -238,7 +248,13 @@ impl FirstCore {
         if options.is_service {
             self.listeners.borrow_mut().add_owners(&shared.settings.data.join(ADMIN_SOCKET))?;
         }
-        let http_addresses = http.iter().map(|(_, address)| address.clone()).collect();
+        let name = |is_secure| if is_secure { "http+tls" } else { "http" };
+        let http_addresses =
+            http.iter().map(|((_, address), tls)| (name(tls.is_some()), address.clone())).collect();
+        if let Some(logs) = self.logs() {
+            datagrams.into_iter().for_each(|datagrams| datagrams.start(logs.clone()));
+            crate::alerts::start(&options.alerts, &shared.settings.data, logs)?;
+        }
 
         let census = Arc::new(Census { accepted: 0.into(), open: 0.into(), open_max });
         let (monitor, probes) = Monitor::new(shared.clone(), census.clone());

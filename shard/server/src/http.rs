@@ -1,4 +1,4 @@
-//! The HTTP routes, on a side runtime that no data passes through.
+//! The HTTP routes, on the side runtime.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -7,11 +7,13 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
-use axum::middleware::from_fn_with_state;
+use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::get;
 use roundhouse_formats::config::Address;
+use roundhouse_io::tls::ServerTls;
 use roundhouse_store::Shared;
 
+use crate::https::Secure;
 use crate::monitor::{Guard, Monitor};
 
 fn routes(shared: Arc<Shared>) -> Router {
@@ -24,7 +26,7 @@ fn routes(shared: Arc<Shared>) -> Router {
 
 /// Serves until the process ends.
 pub fn start(
-    listeners: Vec<(OwnedFd, Address)>,
+    listeners: Vec<((OwnedFd, Address), Option<ServerTls>)>,
     shared: &Arc<Shared>,
     monitor: Arc<Monitor>,
     guard: &Guard,
@@ -36,16 +38,21 @@ pub fn start(
     let runtime = roundhouse_io::side::runtime();
     let _entered = runtime.enter();
     let routes = routes(shared.clone()).merge(monitor.routes(guard)).merge(log_routes);
+    let routes = routes.layer(from_fn(crate::inputs::answer_at_root));
     let routes = routes.layer(from_fn_with_state(guard.clone(), Guard::check_origin));
     runtime.spawn(monitor.keep_history());
-    for (socket, address) in listeners {
+    for ((socket, address), tls) in listeners {
         let routes = routes.clone();
         if let Address::Tcp(_) = address {
             let listener = std::net::TcpListener::from(socket);
             listener.set_nonblocking(true)?;
-            runtime.spawn(
-                axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).into_future(),
-            );
+            let listener = tokio::net::TcpListener::from_std(listener)?;
+            match tls {
+                Some(tls) => {
+                    runtime.spawn(axum::serve(Secure::new(listener, tls), routes).into_future())
+                }
+                None => runtime.spawn(axum::serve(listener, routes).into_future()),
+            };
         } else {
             let listener = std::os::unix::net::UnixListener::from(socket);
             listener.set_nonblocking(true)?;

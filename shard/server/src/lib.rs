@@ -1,7 +1,10 @@
 //! Listeners, sessions, HTTP routes, and the wiring between the other parts.
 
+mod alerts;
 mod first_core;
 mod http;
+mod https;
+mod inputs;
 mod listeners;
 pub mod log;
 mod logs;
@@ -14,6 +17,7 @@ mod serve;
 mod session;
 mod shard;
 
+pub use inputs::LineInput;
 pub use logs::{LogOptions, LogPort};
 pub use monitor::LAYOUT;
 pub use serve::{ADMIN_SOCKET, Options, announce, serve};

@@ -11,6 +11,7 @@ use roundhouse_io::tls::ServerTls;
 use roundhouse_spaces::schema::ids;
 
 use crate::LogPort;
+use crate::inputs::Datagrams;
 use crate::network::{Control, Entrance, Guests};
 
 pub struct Bound {
@@ -71,13 +72,21 @@ impl Listeners {
         Ok(())
     }
 
-    pub fn add_log_port(&mut self, port: &LogPort) -> anyhow::Result<()> {
+    /// Returns its UDP side, if it has one.
+    pub fn add_log_port(&mut self, port: &LogPort) -> anyhow::Result<Option<Datagrams>> {
         let bound = Bound::new(bind(&port.address)?);
         port.check_reach(&bound.actual)?;
+        let datagrams = match (&port.datagrams, &bound.actual) {
+            (Some(input), Address::Tcp(address)) => Some(
+                Datagrams::bind(address, input.clone(), port.allow.clone())
+                    .with_context(|| format!("cannot listen on {address} for UDP"))?,
+            ),
+            _ => None,
+        };
         let entrance =
             Entrance { guests: Guests::Logs(port.clone().into()), tls: port.tls.clone() };
         self.bound.push(Bound { entrance, ..bound });
-        Ok(())
+        Ok(datagrams)
     }
 
     pub fn add_owners(&mut self, path: &Path) -> anyhow::Result<()> {

@@ -33,10 +33,12 @@ pub struct Options {
     pub cpus: Vec<usize>,
     pub listen_tls: Vec<(Address, ServerTls)>,
     pub http: Vec<Address>,
+    pub http_tls: Vec<(Address, ServerTls)>,
     /// The DNS names under which browsers reach it.
     pub http_hosts: Vec<String>,
     /// A script collects no logs.
     pub logs: Option<crate::LogOptions>,
+    pub alerts: roundhouse_formats::config::Alerts,
     pub mounts: Vec<roundhouse_formats::config::Mount>,
     pub connections_max: usize,
     pub wal_fsync_delay: Option<Duration>,

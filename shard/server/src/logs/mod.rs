@@ -14,7 +14,7 @@ use roundhouse_io::tls::ServerTls;
 use roundhouse_io::{Fault, Io};
 use roundhouse_logs::{FOLDER, Host, Logs, Protocol, Seat, Settings};
 use roundhouse_store::Shared;
-pub(crate) use routes::routes;
+pub(crate) use routes::{routes, segment};
 
 /// A port that takes log messages with no login.
 #[derive(Clone)]
@@ -25,12 +25,14 @@ pub struct LogPort {
     pub tls: Option<ServerTls>,
     pub allow: Networks,
     pub protocol: Arc<dyn Fn(Logs) -> Box<dyn Protocol> + Send + Sync>,
+    /// What the same port takes by UDP.
+    pub datagrams: Option<Arc<crate::LineInput>>,
 }
 
 impl LogPort {
     pub fn scribe(address: Address, allow: Networks) -> Self {
         let protocol = Arc::new(|logs| Box::new(roundhouse_logs::Scribe::new(logs)) as _);
-        Self { name: "scribe", address, tls: None, allow, protocol }
+        Self { name: "scribe", address, tls: None, allow, protocol, datagrams: None }
     }
 
     /// `bound` is the address that the socket has.

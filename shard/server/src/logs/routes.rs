@@ -1,27 +1,22 @@
 //! `/logs`: what `roundhouse log` does, over HTTP.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use axum::body::{Body, Bytes, to_bytes};
 use axum::extract::{Query as Parameters, Request, State};
-use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS};
+use axum::http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, put};
 use futures::{StreamExt, TryStreamExt, stream};
-use roundhouse_logs::text::{Format, Printer, lines, without_bom};
-use roundhouse_logs::{Failure, Logs, Page, Query, Start, Verdict};
+use roundhouse_logs::text::{Format, Printer};
+use roundhouse_logs::{Failure, Logs, Page, Query, Start};
 use roundhouse_spaces::schema::Right;
 use serde::Deserialize;
-use tokio::sync::Semaphore;
 
 use super::login::Logins;
 
-/// Each may be as large as a call.
-const BODIES_MAX: usize = 16;
-const BODY_TIME_MAX: Duration = Duration::from_secs(60);
 /// A follower's login is checked again this often.
 const FOLLOW_WAIT: Duration = Duration::from_secs(10);
 
@@ -31,21 +26,21 @@ type Answer = Result<Response, Response>;
 struct Context {
     logs: Logs,
     logins: Logins,
-    bodies: Arc<Semaphore>,
 }
 
 pub fn routes(logs: Logs, logins: Logins) -> Router {
-    let category = get(read).post(send).delete(trim);
+    let category = get(read).delete(trim);
     Router::new()
         .route("/logs", get(list))
         .route("/logs/", category.clone())
         .route("/logs/{category}", category)
         .route("/logs/{category}/consumers/{name}", put(commit).delete(forget))
-        .with_state(Context { logs, logins, bodies: Arc::new(Semaphore::new(BODIES_MAX)) })
+        .with_state(Context { logs: logs.clone(), logins: logins.clone() })
+        .merge(crate::inputs::routes(logs, logins))
 }
 
 /// A part of the path, as bytes, since a name need not be UTF-8.
-fn segment(uri: &Uri, at: usize) -> Vec<u8> {
+pub fn segment(uri: &Uri, at: usize) -> Vec<u8> {
     percent_encoding::percent_decode_str(uri.path().split('/').nth(at + 1).unwrap_or("")).collect()
 }
 
@@ -74,47 +69,6 @@ fn json(value: impl serde::Serialize) -> Answer {
 async fn list(State(context): State<Context>, headers: HeaderMap) -> Answer {
     context.logins.check(&headers, Right::READ).await?;
     json(super::calls::list(&context.logs).await)
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Sending {
-    /// The body is one message, not one a line.
-    #[serde(default)]
-    whole: bool,
-}
-
-async fn send(
-    State(context): State<Context>,
-    Parameters(sending): Parameters<Sending>,
-    request: Request,
-) -> Answer {
-    let (Context { logs, logins, bodies }, (head, body)) = (context, request.into_parts());
-    logins.check(&head.headers, Right::WRITE).await?;
-    if head.headers.get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
-        return Err(refuse(StatusCode::UNSUPPORTED_MEDIA_TYPE, "send the body uncompressed"));
-    }
-    let (_turn, bytes_max) = (bodies.acquire().await, logs.call_bytes_max());
-    let body = tokio::time::timeout(BODY_TIME_MAX, to_bytes(body, bytes_max)).await;
-    let body = body.map_err(|_| refuse(StatusCode::REQUEST_TIMEOUT, "the body came too slowly"))?;
-    let too_large = |cause: String| refuse(StatusCode::PAYLOAD_TOO_LARGE, cause);
-    let body = body.map_err(|_| {
-        too_large(format!("the body is cut short, or over logs.max_call_size, {bytes_max} bytes"))
-    })?;
-    let (category, mut call) = (segment(&head.uri, 1), logs.call(body.len()));
-    match sending.whole {
-        true => call.push(&category, &body),
-        false => lines(without_bom(&body)).for_each(|line| call.push(&category, line)),
-    }
-    let count = call.count();
-    match logs.append(call).await {
-        Verdict::Ok => json(serde_json::json!({ "stored": count })),
-        Verdict::Refused(cause) => Err(too_large(cause)),
-        Verdict::TryLater => {
-            let later = refuse(StatusCode::TOO_MANY_REQUESTS, "nothing was stored; try later");
-            Err(([(RETRY_AFTER, "1")], later).into_response())
-        }
-    }
 }
 
 #[derive(Deserialize)]
