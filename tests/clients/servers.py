@@ -37,7 +37,10 @@ class Server:
         watchdog = threading.Timer(WAIT_SECONDS, self.process.kill)
         watchdog.start()
         try:
+            self.addresses = {}
             for line in self.process.stdout:
+                if line.startswith("listening "):
+                    self.addresses[line.split()[1]] = line.split()[-1]
                 if line.startswith("listening iproto "):
                     self.address = line.removeprefix("listening iproto ").strip()
                 elif line.startswith("listening iproto+tls "):
@@ -58,12 +61,12 @@ class Server:
         self.start()
 
 
-def roundhouse(folder, shards=2, listen="127.0.0.1:0"):
+def roundhouse(folder, shards=2, listen="127.0.0.1:0", scribe="off"):
     binary = Path(os.environ["ROUNDHOUSE_BIN"]).resolve()
     cpus = sorted(os.sched_getaffinity(0))
     cores = ",".join(str(cpus[shard % len(cpus)]) for shard in range(shards))
     options = ["--data", "data", "--cores", cores, "--listen", listen, "--http", "off"]
-    return Server(folder, [binary, "serve", *options, "--scribe", "off"])
+    return Server(folder, [binary, "serve", *options, "--scribe", scribe])
 
 
 def tarantool(folder):

@@ -45,6 +45,7 @@ struct World {
     agenda: Agenda,
     steps: u64,
     cpu_time: Duration,
+    skipped: Duration,
 }
 
 /// A handle: its clones are the same machine.
@@ -60,8 +61,8 @@ impl Machine {
     }
 
     fn with_disk(disk: Disk, random: fastrand::Rng) -> Self {
-        let (agenda, cpu_time) = Default::default();
-        Self(Rc::new(RefCell::new(World { random, disk, agenda, steps: 0, cpu_time })))
+        let (agenda, cpu_time, skipped) = Default::default();
+        Self(Rc::new(RefCell::new(World { random, disk, agenda, steps: 0, cpu_time, skipped })))
     }
 
     /// Another machine with a copy of this disk, its cache included.
@@ -75,6 +76,11 @@ impl Machine {
 
     pub fn now(&self) -> Duration {
         self.0.borrow().agenda.now
+    }
+
+    /// Moves the time of day ahead. Timers do not notice.
+    pub fn skip(&self, time: Duration) {
+        self.0.borrow_mut().skipped += time;
     }
 
     /// How many steps the current or last run has taken.

@@ -53,7 +53,7 @@ impl Machine {
 
 impl PlainFiles for Machine {
     fn time(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + START + self.now()
+        SystemTime::UNIX_EPOCH + START + self.now() + self.0.borrow().skipped
     }
 
     fn list(&self, dir: PathBuf) -> Op<Vec<String>> {
