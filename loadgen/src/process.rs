@@ -22,7 +22,7 @@ const ROUNDHOUSE_CONFIG: &str = "[snapshot]\nwal_size = \"1TiB\"\n";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Program<'a> {
-    /// With `logs`, it has Scribe's port and those further lines in its configuration.
+    /// With `logs`, it has Scribe's and HTTP's ports and those further lines in its configuration.
     Roundhouse {
         binary: &'a Path,
         wal_mode: &'a str,
@@ -30,6 +30,12 @@ pub enum Program<'a> {
     },
     Tarantool {
         wal_mode: &'a str,
+    },
+    /// It follows `*.log` in its folder.
+    Agent {
+        binary: &'a Path,
+        to: &'a str,
+        category: &'a str,
     },
     /// `FOLDER` in its configuration is its own, where it must write its port to the file `port`.
     Rsyslog {
@@ -58,15 +64,22 @@ impl Program<'_> {
                 )?;
                 command = Command::new(binary);
                 command.args(["serve", "--data", "data", "--config", "bench.toml"]);
-                command.args([
-                    "--listen",
-                    "127.0.0.1:0",
-                    "--http",
-                    "off",
-                    "--scribe",
-                    logs.map_or("off", |_| "127.0.0.1:0"),
-                ]);
+                let for_logs = logs.map_or("off", |_| "127.0.0.1:0");
+                command.args(["--listen", "127.0.0.1:0", "--http", for_logs, "--scribe", for_logs]);
                 command.args(["--cores", &machine::list(cpus), "--wal-mode", wal_mode]);
+            }
+            Self::Agent { binary, to, category } => {
+                command = Command::new(binary);
+                command.args([
+                    "tail",
+                    "*.log",
+                    "--state",
+                    "state",
+                    "--to",
+                    to,
+                    "--category",
+                    category,
+                ]);
             }
             Self::Tarantool { wal_mode } => {
                 fs::write(folder.join("bench.lua"), include_str!("tarantool.lua"))?;
@@ -115,16 +128,21 @@ impl Process {
         Ok(Self { command, cpus: cpus.to_vec(), child: None, announced: Vec::new(), folder })
     }
 
-    /// Returns the address on which it serves IPROTO, or else its only one, once it has recovered.
-    pub fn start(&mut self) -> Result<String> {
+    pub fn spawn(&mut self) -> Result<()> {
         let own_cpus = machine::allowed_cpus()?;
         machine::pin_thread(&self.cpus)?;
-        let child = self.command.spawn().context("cannot start the server")?;
-        let stdout = self.child.insert(child).stdout.as_mut().expect("it was piped");
-        machine::pin_thread(&own_cpus)?;
+        self.child = Some(self.command.spawn().context("cannot start the server")?);
+        machine::pin_thread(&own_cpus)
+    }
+
+    /// Returns the address on which it serves IPROTO, or else its only one, once it has recovered.
+    pub fn start(&mut self) -> Result<String> {
+        self.spawn()?;
         if self.command.get_program() == RSYSLOG {
             return self.wait_for_port();
         }
+        let stdout =
+            self.child.as_mut().and_then(|child| child.stdout.as_mut()).expect("it was piped");
         self.announced.clear();
         for line in BufReader::new(stdout).lines() {
             match line? {
@@ -154,6 +172,10 @@ impl Process {
         let start = format!("listening {protocol} ");
         let found = self.announced.iter().find_map(|line| line.strip_prefix(&start));
         found.with_context(|| format!("the server does not listen for {protocol}"))
+    }
+
+    pub fn binary(&self) -> &Path {
+        self.command.get_program().as_ref()
     }
 
     /// One of Roundhouse's own commands, aimed at this server, with its output piped.

@@ -93,6 +93,7 @@ impl Server {
                 Program::Tarantool { wal_mode: "write" } => "tarantool default".into(),
                 Program::Tarantool { wal_mode } => format!("tarantool {wal_mode}"),
                 Program::Rsyslog { .. } => "rsyslog".into(),
+                Program::Agent { .. } => "agent".into(),
             },
             endpoint: Endpoint { address: process.start()?, user: "admin".into(), password },
             placement: placement.clone(),

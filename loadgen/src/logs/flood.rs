@@ -31,7 +31,7 @@ struct Call {
     tally: Tally,
 }
 
-fn connect(address: &str) -> Result<TcpStream> {
+pub(super) fn connect(address: &str) -> Result<TcpStream> {
     let socket =
         TcpStream::connect(address).with_context(|| format!("cannot connect to {address}"))?;
     socket.set_nodelay(true)?;
@@ -72,6 +72,11 @@ impl Flood {
         let socket = |_| Ok((BufReader::new(connect(address)?), VecDeque::new()));
         let sockets = (0..shape.connections).map(socket).collect::<Result<_>>()?;
         Ok(Self { calls, names, sockets, depth: shape.depth, tally: Tally::default() })
+    }
+
+    /// All calls have one length.
+    pub fn sent_bytes(&self) -> u64 {
+        self.tally.lines / self.calls[0].tally.lines * self.calls[0].frame.len() as u64
     }
 
     /// Sends for `duration`, and at least one call, then waits for the last answer. Each line

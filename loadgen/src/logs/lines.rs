@@ -37,6 +37,10 @@ impl Lines {
         Self((0..LINES).map(|number| line(number, &words, &mut random)).collect())
     }
 
+    pub fn map(&self, change: impl Fn(&[u8]) -> Vec<u8>) -> Self {
+        Self(self.0.iter().map(|line| change(line)).collect())
+    }
+
     pub fn all(&self) -> &[Vec<u8>] {
         &self.0
     }
@@ -89,6 +93,11 @@ impl Tally {
         let mut tally = Self::default();
         lines.iter().for_each(|line| tally.count(line));
         tally
+    }
+
+    /// For lines of which only the number is known.
+    pub fn counting(lines: u64) -> Self {
+        Self { lines, sum: 0 }
     }
 
     fn count(&mut self, line: &[u8]) {

@@ -14,7 +14,7 @@ use crate::session::Session;
 use crate::table::{Table, TableSpec};
 
 const REQUESTS: Metric = Metric::context("requests", Unit::Count);
-const CPU_SHARE: Metric = Metric::result("cpu", Unit::Share);
+pub const CPU_SHARE: Metric = Metric::result("cpu", Unit::Share);
 
 /// A server may still be sealing or preparing its log this long after its last write.
 const WIND_DOWN: Duration = Duration::from_secs(1);

@@ -23,7 +23,7 @@ use crate::server::{self, Server};
 use crate::session::Session;
 use crate::table::Table;
 
-const PEAK_MEMORY: Metric = Metric::context("peak_memory", Unit::Bytes);
+pub const PEAK_MEMORY: Metric = Metric::context("peak_memory", Unit::Bytes);
 const DISK_RATE: Metric = Metric::context("disk_writes", Unit::BytesPerSecond);
 const LOG_RATE: Metric = Metric::context("log_rate", Unit::PerSecond);
 const FILE_STORE: &str = "[[logs.store]]\ncategory = 'default'\ntype = 'file'\nfile_path = 'files'\nadd_newlines = true\n";
@@ -50,11 +50,7 @@ pub fn run(session: &mut Session<'_>, plan: Plan<'_>, workload: Workload) -> Res
     let (options, lines) = (plan.options, &Lines::generate());
     for &shape in workload.shapes(options) {
         let trial = Trial { plan, shape, duration: workload.duration(options), lines };
-        let mut section = Section::new(name_of(workload))
-            .with("line_bytes", LINE_BYTES)
-            .with("cores", machine::list(&plan.placement.server))
-            .with("runs", workload.runs(options))
-            .with("duration", humantime::format_duration(trial.duration));
+        let mut section = section(plan, workload);
         if workload != Workload::LogFollow {
             section = section.with("shape", shape).with("lines_per_call", options.lines_per_call);
         }
@@ -71,8 +67,35 @@ pub fn run(session: &mut Session<'_>, plan: Plan<'_>, workload: Workload) -> Res
     Ok(())
 }
 
+pub fn section(plan: Plan<'_>, workload: Workload) -> Section {
+    Section::new(name_of(workload))
+        .with("line_bytes", LINE_BYTES)
+        .with("cores", machine::list(&plan.placement.server))
+        .with("runs", workload.runs(plan.options))
+        .with("duration", humantime::format_duration(workload.duration(plan.options)))
+}
+
+pub fn run_rsyslog(
+    session: &Session<'_>,
+    section: &mut Section,
+    plan: Plan<'_>,
+    shape: Shape,
+    lines: &Lines,
+    duration: Duration,
+) -> Result<()> {
+    let program = Program::Rsyslog { config: include_str!("../rsyslog.conf") };
+    let mut peer = Process::new(program, session.scratch.path(), &plan.placement.server, "")?;
+    nix::unistd::sync();
+    let address = peer.start()?;
+    let before = (Instant::now(), peer.cpu_time()?, peer.written_bytes()?);
+    let sent = send_plain(&address, shape.connections, lines, duration)?;
+    wait_for_files(&peer, sent)?;
+    record_rate(section, "rsyslog sync", &peer, before, sent)?;
+    check_files(&peer, sent)
+}
+
 /// Waits until the files under `files/` hold `tally`'s lines.
-fn wait_for_files(process: &Process, tally: Tally) -> Result<()> {
+pub fn wait_for_files(process: &Process, tally: Tally) -> Result<()> {
     let (start, wanted) = (Instant::now(), tally.lines * (LINE_BYTES as u64 + 1));
     let folder = process.folder().join("files");
     let sizes = || disk::files_under(&folder).flat_map(|it| it.metadata());
@@ -87,7 +110,7 @@ fn wait_for_files(process: &Process, tally: Tally) -> Result<()> {
     Ok(())
 }
 
-fn check_files(process: &Process, sent: Tally) -> Result<()> {
+pub fn check_files(process: &Process, sent: Tally) -> Result<()> {
     let mut found = Tally::default();
     disk::files_under(&process.folder().join("files"))
         .try_for_each(|it| found.read(File::open(it)?))?;
@@ -100,7 +123,7 @@ fn check_files(process: &Process, sent: Tally) -> Result<()> {
     Ok(())
 }
 
-fn check_store(process: &Process, categories: u32, sent: Tally) -> Result<()> {
+pub fn check_store(process: &Process, categories: u32, sent: Tally) -> Result<()> {
     let mut found = Tally::default();
     for category in (0..categories).map(category_name) {
         // A category that no line fell in is an error here, and counts as empty.
@@ -168,16 +191,7 @@ impl Trial<'_> {
         if self.plan.options.against != Some(Peer::Rsyslog) {
             return Ok(());
         }
-        let program = Program::Rsyslog { config: include_str!("../rsyslog.conf") };
-        let mut peer =
-            Process::new(program, session.scratch.path(), &self.plan.placement.server, "")?;
-        nix::unistd::sync();
-        let address = peer.start()?;
-        let before = (Instant::now(), peer.cpu_time()?, peer.written_bytes()?);
-        let sent = send_plain(&address, self.shape.connections, self.lines, self.duration)?;
-        wait_for_files(&peer, sent)?;
-        record_rate(section, "rsyslog sync", &peer, before, sent)?;
-        check_files(&peer, sent)
+        run_rsyslog(session, section, self.plan, self.shape, self.lines, self.duration)
     }
 
     fn many_categories(&self, session: &Session<'_>, section: &mut Section) -> Result<()> {
@@ -275,7 +289,7 @@ impl Trial<'_> {
 }
 
 /// `before` has the moment of the start, and the server's CPU time and written bytes until then.
-fn record_rate(
+pub fn record_rate(
     section: &mut Section,
     subject: &str,
     process: &Process,

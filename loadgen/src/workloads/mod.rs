@@ -1,6 +1,8 @@
 //! The workloads. Each starts its servers, fills sections of the report and names its own metrics.
 
+mod agent;
 mod cores;
+mod inputs;
 mod logs;
 mod lookups;
 mod metrics;
@@ -73,6 +75,14 @@ pub enum Workload {
     LogFollow,
     /// The latency of selects beside a log flood on the same core
     LogSteady,
+    /// Syslog over TCP into the built-in store
+    LogSyslog,
+    /// Every log input in turn, beside Scribe's
+    LogInputs,
+    /// The agent, shipping a file that is there already
+    Tail,
+    /// The agent's CPU use on 1,000 quiet files
+    TailIdle,
 }
 
 impl Workload {
@@ -84,6 +94,7 @@ impl Workload {
     fn sends_logs(self) -> bool {
         use Workload::*;
         matches!(self, LogStore | LogFiles | LogCategories | LogRead | LogFollow | LogSteady)
+            || matches!(self, LogSyslog | LogInputs | Tail | TailIdle)
     }
 
     /// Whether `--against` this peer makes sense beside this workload.
@@ -107,6 +118,7 @@ impl Workload {
     pub fn shapes(self, options: &Options) -> &[Shape] {
         match self {
             Self::Memory | Self::Snapshot | Self::Restart | Self::Idle | Self::LuaLoop => &[],
+            Self::Tail | Self::TailIdle => &[],
             Self::Connections => &[Shape::WIDE],
             Self::LogFollow => &[Shape { connections: 1, depth: 1 }],
             _ if !options.shapes.is_empty() => &options.shapes,
@@ -119,7 +131,7 @@ impl Workload {
 
     fn runs(self, options: &Options) -> u32 {
         options.runs.unwrap_or(match self {
-            Self::Bursts | Self::Idle | Self::LogFollow => 1,
+            Self::Bursts | Self::Idle | Self::LogFollow | Self::TailIdle => 1,
             _ if self.sends_logs() => 3,
             _ => 5,
         })
@@ -128,6 +140,7 @@ impl Workload {
     fn duration(self, options: &Options) -> Duration {
         let seconds = match self {
             Self::LogStore | Self::LogFiles | Self::LogCategories => 30,
+            Self::Tail | Self::LogInputs => 5,
             Self::Bursts | Self::Idle => 10,
             _ if self.sends_logs() => 10,
             _ => 1,
@@ -175,6 +188,9 @@ pub fn run(session: &mut Session<'_>, plan: Plan<'_>) -> Result<()> {
             Workload::Call => lookups::call(session, plan),
             Workload::Sql => lookups::sql(session, plan),
             Workload::LuaLoop => lookups::lua_loop(session, plan),
+            Workload::LogSyslog | Workload::LogInputs => inputs::run(session, plan, group[0]),
+            Workload::Tail => agent::ship(session, plan),
+            Workload::TailIdle => agent::idle(session, plan),
             workload if workload.sends_logs() => logs::run(session, plan, workload),
             _ => throughput::run(session, plan, group),
         }?;
