@@ -28,17 +28,17 @@ impl Receiver {
     }
 
     /// Waits for at least one. Returns how many the kernel has dropped so far, if it says.
-    pub fn receive(&mut self, mut each: impl FnMut(IpAddr, &[u8])) -> io::Result<u32> {
+    pub fn receive(&mut self, mut each: impl FnMut(IpAddr, &[u8])) -> io::Result<Option<u32>> {
         let mut headers =
             MultiHeaders::<SockaddrStorage>::preallocate(BATCH, Some(nix::cmsg_space!(u32)));
         let mut slices = Vec::from_iter(
             self.buffers.chunks_mut(DATAGRAM_BYTES_MAX).map(|it| [IoSliceMut::new(it)]),
         );
-        let (socket, mut dropped) = (self.socket.as_raw_fd(), 0);
+        let (socket, mut dropped) = (self.socket.as_raw_fd(), None);
         for datagram in recvmmsg(socket, &mut headers, &mut slices, MsgFlags::MSG_WAITFORONE, None)?
         {
             if let Some(ControlMessageOwned::RxqOvfl(count)) = datagram.cmsgs()?.next() {
-                dropped = count;
+                dropped = Some(count);
             }
             let peer = datagram.address.and_then(|peer| {
                 let old = peer.as_sockaddr_in().map(|peer| IpAddr::from(peer.ip()));

@@ -26,6 +26,7 @@ struct Target<'a> {
     index: Option<Cow<'a, str>>,
     #[serde(rename = "_id")]
     id: Option<Id>,
+    pipeline: Option<serde::de::IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -40,6 +41,7 @@ struct Item<'a> {
     line: &'a [u8],
     index: Cow<'a, str>,
     has_document: bool,
+    names_pipeline: bool,
     refusal: Option<&'static str>,
     /// Its reply, up to the status.
     opening: Vec<u8>,
@@ -73,7 +75,14 @@ impl<'a> Item<'a> {
                 Id::Number(number) => drop(write!(opening, "\"{number}\"")),
             }
         }
-        Ok(Self { line, index, has_document: verb != "delete", refusal, opening })
+        Ok(Self {
+            line,
+            index,
+            has_document: verb != "delete",
+            names_pipeline: target.pipeline.is_some(),
+            refusal,
+            opening,
+        })
     }
 }
 
@@ -90,17 +99,23 @@ pub fn check_document(text: &[u8]) -> Result<(), String> {
     if text.starts_with(b"{") { Ok(()) } else { Err("a document must be a JSON object".into()) }
 }
 
-/// Returns the reply to give once the documents are stored. A bad document fails alone.
+pub struct Outcome {
+    /// To give once the documents are stored.
+    pub reply: Vec<u8>,
+    pub names_pipeline: bool,
+}
+
+/// A bad document fails alone.
 pub fn decode(
     body: &[u8],
     default_index: &str,
     limits: Limits,
     mut sink: impl Sink,
-) -> Result<Vec<u8>, Rejection> {
+) -> Result<Outcome, Rejection> {
     // Clients that look for the word near the start expect it there. It is filled in last.
     const OPENING: &[u8] = br#"{"errors":false,"took":0,"items":["#;
     let (mut reply, mut has_errors, mut last) = (OPENING.to_vec(), false, None::<Item>);
-    let mut lines = json_lines(body);
+    let (mut lines, mut names_pipeline) = (json_lines(body), false);
     while let Some((line, number)) = lines.next() {
         let not_an_action = |error| {
             malformed(format_args!("line {number} is not a bulk action: {}", json_mistake(error)))
@@ -109,6 +124,7 @@ pub fn decode(
             Some(item) => last.insert(item),
             None => last.insert(Item::parse(line, default_index).map_err(not_an_action)?),
         };
+        names_pipeline |= item.names_pipeline;
         let document = match item.has_document.then(|| lines.next()) {
             Some(None) => return Err(malformed(format_args!("no document follows line {number}"))),
             document => document.flatten().map_or(&[][..], |(document, _)| document),
@@ -142,5 +158,5 @@ pub fn decode(
     if has_errors {
         reply.splice(..br#"{"errors":false"#.len(), *br#"{"errors":true"#);
     }
-    Ok(reply)
+    Ok(Outcome { reply, names_pipeline })
 }

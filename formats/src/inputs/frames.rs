@@ -1,4 +1,6 @@
 //! Cuts a connection's bytes, or a datagram, into lines or syslog messages.
+//!
+//! A sender cannot be told that a message is too long, so such a message comes out in pieces.
 
 use std::io::Write;
 
@@ -38,23 +40,34 @@ struct Frames {
     /// The start of a message.
     partial: Vec<u8>,
     is_first: bool,
+    rest: Option<Rest>,
+}
+
+/// What is still to come of a message that is too long.
+#[derive(Clone, Copy)]
+enum Rest {
+    Counted(usize),
+    UntilEnd,
 }
 
 impl Splitter {
     pub fn new(framing: Framing, bytes_max: usize) -> Self {
-        let frames = Frames { framing, bytes_max, partial: Vec::new(), is_first: true };
+        let frames = Frames { framing, bytes_max, partial: Vec::new(), is_first: true, rest: None };
         Self { packing: Packing::Unknown, frames }
     }
 
     /// Returns how much of `input` was used: all of it, unless it is gzipped and unpacks to a lot.
     pub fn feed(&mut self, input: &[u8], each: &mut impl FnMut(&[u8])) -> Result<usize, Rejection> {
         match &mut self.packing {
-            Packing::Plain => self.frames.feed(input, each).map(|()| input.len()),
+            Packing::Plain => {
+                self.frames.feed(input, each);
+                Ok(input.len())
+            }
             Packing::Gzip(decoder) => {
                 let (mut used, mut unpacked) = (0, 0);
                 for step in input.chunks(PACKED_STEP_BYTES) {
                     decoder.write_all(step).and_then(|()| decoder.flush()).map_err(damaged)?;
-                    self.frames.feed(decoder.get_ref(), each)?;
+                    self.frames.feed(decoder.get_ref(), each);
                     (used, unpacked) = (used + step.len(), unpacked + decoder.get_ref().len());
                     decoder.get_mut().clear();
                     if unpacked >= UNPACKED_BYTES {
@@ -87,48 +100,45 @@ impl Splitter {
         if let Packing::Gzip(decoder) = &mut self.packing {
             decoder.try_finish().map_err(damaged)?;
         }
-        let Frames { framing, partial, .. } = &self.frames;
-        match (framing, counted(partial)) {
-            _ if partial.is_empty() => Ok(()),
-            (Framing::Syslog, Some(_)) => Err(malformed("the connection ended inside a message")),
-            _ => self.frames.feed(b"\n", each),
+        let frames = &mut self.frames;
+        if frames.counted(&frames.partial).is_some() {
+            return Err(malformed("the connection ended inside a message"));
+        } else if !frames.partial.is_empty() {
+            frames.feed(b"\n", each);
         }
+        Ok(())
     }
 }
 
 impl Frames {
-    fn feed(&mut self, mut input: &[u8], each: &mut impl FnMut(&[u8])) -> Result<(), Rejection> {
+    fn feed(&mut self, mut input: &[u8], each: &mut impl FnMut(&[u8])) {
         // Only what can complete the held message is copied to it.
         while !self.partial.is_empty() && !input.is_empty() {
-            let (wanted, may_end) =
-                match counted(&self.partial).filter(|_| self.framing == Framing::Syslog) {
-                    Some((start, len)) => (start + len - self.partial.len(), false),
-                    None if self.partial.len() <= COUNT_DIGITS_MAX + 2 => (1, true),
-                    None => self.end_in(input).map_or((input.len(), false), |at| (at + 1, true)),
-                };
-            let is_counted = self.framing == Framing::Syslog && counted(&self.partial).is_some();
             let mut partial = std::mem::take(&mut self.partial);
+            let (wanted, may_end) = match self.counted(&partial) {
+                Some((start, len)) => (start + len.min(self.bytes_max) - partial.len(), true),
+                None if partial.len() <= COUNT_DIGITS_MAX + 2 => (1, true),
+                None => self.end_in(input).map_or((input.len(), false), |at| (at + 1, true)),
+            };
             partial
                 .extend_from_slice(input.split_off(..wanted.min(input.len())).unwrap_or_default());
-            if !(may_end || is_counted) || self.take(&partial, each)? == 0 {
-                self.hold(partial)?;
+            if may_end || partial.len() > self.bytes_max {
+                partial.drain(..self.take(&partial, each));
             }
+            self.partial = partial;
         }
         if !input.is_empty() {
-            let used = self.take(input, each)?;
-            self.hold(input[used..].into())?;
+            self.partial = input[self.take(input, each)..].into();
         }
-        Ok(())
     }
 
-    fn hold(&mut self, partial: Vec<u8>) -> Result<(), Rejection> {
-        self.partial = partial;
-        self.check(self.partial.len().saturating_sub(COUNT_DIGITS_MAX + 1))
-    }
-
-    fn check(&self, len: usize) -> Result<(), Rejection> {
-        let too_large = || Rejection::TooLarge { what: "a message", limit: self.bytes_max };
-        (len <= self.bytes_max).then_some(()).ok_or_else(too_large)
+    #[inline]
+    fn counted(&self, bytes: &[u8]) -> Option<(usize, usize)> {
+        match (self.framing, self.rest) {
+            (Framing::Syslog, None) => counted(bytes),
+            (_, Some(Rest::Counted(len))) => Some((0, len)),
+            _ => None,
+        }
     }
 
     #[inline]
@@ -139,31 +149,38 @@ impl Frames {
         }
     }
 
+    /// The first message or piece, the bytes that it takes up, and what is left of it.
+    #[inline]
+    fn first<'a>(&self, bytes: &'a [u8]) -> Option<(&'a [u8], usize, Option<Rest>)> {
+        let max = self.bytes_max;
+        if let Some((start, len)) = self.counted(bytes) {
+            let piece = bytes.get(start..start + len.min(max))?;
+            return Some(match len - piece.len() {
+                0 => (without_end(piece), start + len, None),
+                left => (piece, start + max, Some(Rest::Counted(left))),
+            });
+        }
+        let end = self.end_in(&bytes[..bytes.len().min(max + 2)]);
+        match end.map(|len| (without_carriage_return(&bytes[..len]), len + 1)) {
+            Some((line, used)) if line.len() <= max => Some((line, used, None)),
+            None if bytes.len() < max + 2 => None,
+            _ => Some((&bytes[..max], max, Some(Rest::UntilEnd))),
+        }
+    }
+
     /// Takes the whole messages at the start of `bytes`, and returns how many bytes they are.
-    fn take(&mut self, bytes: &[u8], each: &mut impl FnMut(&[u8])) -> Result<usize, Rejection> {
-        let (mut rest, is_syslog) = (bytes, self.framing == Framing::Syslog);
-        loop {
-            let (mut message, used) = match if is_syslog { counted(rest) } else { None } {
-                Some((start, len)) => {
-                    self.check(len)?;
-                    let Some(message) = rest.get(start..start + len) else { break };
-                    (without_end(message), start + len)
-                }
-                None => {
-                    let Some(len) = self.end_in(rest) else { break };
-                    (without_carriage_return(&rest[..len]), len + 1)
-                }
-            };
+    fn take(&mut self, bytes: &[u8], each: &mut impl FnMut(&[u8])) -> usize {
+        let mut at = 0;
+        while let Some((mut message, used, rest)) = self.first(&bytes[at..]) {
             if std::mem::take(&mut self.is_first) {
                 message = without_bom(message);
             }
-            self.check(message.len())?;
-            if !(is_syslog && message.is_empty()) {
+            if self.framing == Framing::Lines || !message.is_empty() {
                 each(message);
             }
-            rest = &rest[used..];
+            (at, self.rest) = (at + used, rest);
         }
-        Ok(bytes.len() - rest.len())
+        at
     }
 }
 

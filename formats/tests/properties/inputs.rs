@@ -80,13 +80,29 @@ fn where_a_stream_is_cut_never_changes_its_messages() {
 }
 
 #[test]
-fn limits_hold_before_the_bytes_arrive_and_after_gzip() {
-    let mut random = fastrand::Rng::with_seed(1);
+fn a_long_message_comes_in_pieces_and_costs_no_other() {
+    for len in 60..200 {
+        let mut random = fastrand::Rng::with_seed(len as u64);
+        let long = String::from_iter("<1>9 <".chars().cycle().take(len));
+        let expected =
+            Vec::from_iter(long.as_bytes().chunks(64).chain([&b"<2>next"[..]]).map(Vec::from));
+        for (framing, bytes) in [
+            (Framing::Lines, format!("{long}\r\n<2>next")),
+            (Framing::Syslog, format!("{long}\n7 <2>next")),
+            (Framing::Syslog, format!("{len} {long}<2>next\n")),
+        ] {
+            assert_eq!(split(framing, bytes.as_bytes(), &mut random).unwrap(), expected, "{bytes}");
+        }
+    }
+}
+
+#[test]
+fn limits_hold_after_gzip() {
     let is_too_large = |result| matches!(result, Err(Rejection::TooLarge { .. }));
-    assert!(is_too_large(Splitter::new(Framing::Syslog, 64).feed(b"65 <", &mut |_| {}).map(drop)));
-    assert!(is_too_large(split(Framing::Lines, &[b'x'; 65], &mut random).map(drop)));
     let bomb = gzip(&vec![b'x'; 1 << 20]);
-    assert!(is_too_large(split(Framing::Lines, &bomb, &mut random).map(drop)));
+    let mut unpacked = 0;
+    Splitter::new(Framing::Lines, 64).feed(&bomb, &mut |piece| unpacked += piece.len()).unwrap();
+    assert!((1..1 << 20).contains(&unpacked), "one step unpacks only a part");
     assert!(is_too_large(split_datagram(Framing::Syslog, &bomb, 64, &mut |_| {})));
     assert!(is_too_large(http::gunzip(&bomb, (1 << 20) - 1).map(drop)));
     assert!(http::gunzip(&bomb[..bomb.len() - 1], 1 << 20).is_err());
@@ -134,7 +150,7 @@ fn a_bad_bulk_item_fails_alone() {
         {"update":{"_id":"1"}}
         {"doc":{}}"#;
     let mut kept = Vec::new();
-    let reply = bulk::decode(body.as_bytes(), "web", LIMITS, keep(&mut kept)).unwrap();
+    let reply = bulk::decode(body.as_bytes(), "web", LIMITS, keep(&mut kept)).unwrap().reply;
     assert_eq!(kept, [("web".into(), r#"{"a":1}"#.into()), ("q\"".into(), r#"{"b":2}"#.into())]);
     let reply: Value = serde_json::from_slice(&reply).unwrap();
     let items =

@@ -156,7 +156,10 @@ impl Reader<'_> {
         };
         let spans = |taken| shares(taken).map(span).collect();
         let taken = self.outbox.add(category, &cutter, 0, spans, |emit| {
-            cutter.cut(&bytes, end, |record| emit(record) && false)
+            cutter.cut(&bytes, end, |record| {
+                emit(record);
+                false
+            })
         });
         shares(taken).for_each(|(at, len)| streams[at].advance(len));
         if taken == 0 {

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use roundhouse_formats::config::Networks;
@@ -17,6 +18,14 @@ const QUEUED_MAX: usize = 16384;
 const CALL_BYTES_MAX: usize = 1 << 20;
 const RETRY_AFTER: Duration = Duration::from_millis(50);
 const WARN_EVERY: Duration = Duration::from_secs(10);
+const TOO_FAST: &str = "they arrive faster than they are stored";
+const OVERFLOW: &str = "they overflow the socket's buffer, which net.core.rmem_max limits";
+
+static DROPPED: AtomicU64 = AtomicU64::new(0);
+
+pub fn dropped_datagrams() -> u64 {
+    DROPPED.load(Relaxed)
+}
 
 pub struct Datagrams {
     socket: Receiver,
@@ -35,7 +44,8 @@ struct Batch {
 struct Warnings(Option<Instant>);
 
 impl Warnings {
-    fn dropped(&mut self, what: impl Display) {
+    fn dropped(&mut self, count: u64, what: impl Display) {
+        DROPPED.fetch_add(count, Relaxed);
         if self.0.is_none_or(|last| last.elapsed() > WARN_EVERY) {
             self.0 = Some(Instant::now());
             tracing::warn!("dropping log datagrams: {what}");
@@ -60,37 +70,36 @@ impl Datagrams {
         let (bytes_max, mut warnings) = (self.input.bytes_max(logs), Warnings::default());
         let (room, mut kernel_drops) = (Arc::new(Semaphore::new(QUEUED_BYTES_MAX)), 0);
         loop {
-            let mut batch = Batch::default();
+            let (mut batch, mut kept) = (Batch::default(), 0);
             let received = self.socket.receive(|peer, datagram| {
                 if !self.allow.allows(peer) {
-                    return warnings.dropped(format_args!("{peer} is not in --allow"));
+                    return warnings.dropped(1, format_args!("{peer} is not in --allow"));
                 } else if batch.bytes.len() + 8 * batch.ends.len() > QUEUED_BYTES_MAX {
-                    return;
+                    return warnings.dropped(1, TOO_FAST);
                 }
                 let mut keep = |message: &[u8]| {
                     batch.bytes.extend_from_slice(message);
                     batch.ends.push(batch.bytes.len());
                 };
-                if let Err(cause) =
-                    split_datagram(self.input.framing, datagram, bytes_max, &mut keep)
-                {
-                    warnings.dropped(format_args!("from {peer}: {cause}"));
+                match split_datagram(self.input.framing, datagram, bytes_max, &mut keep) {
+                    Ok(()) => kept += 1,
+                    Err(cause) => warnings.dropped(1, format_args!("from {peer}: {cause}")),
                 }
             });
             match received {
-                Ok(drops) if drops <= kernel_drops => {}
-                Ok(drops) => {
-                    kernel_drops = drops;
-                    warnings.dropped(
-                        "they overflow the socket's buffer, which net.core.rmem_max limits",
-                    );
+                Ok(None) => {}
+                Ok(Some(drops)) => {
+                    let count = drops.wrapping_sub(std::mem::replace(&mut kernel_drops, drops));
+                    if count > 0 {
+                        warnings.dropped(count.into(), OVERFLOW);
+                    }
                 }
-                Err(error) => warnings.dropped(error),
+                Err(error) => warnings.dropped(0, error),
             }
             let weight = batch.bytes.len() + 8 * batch.ends.len();
             let share = room.clone().try_acquire_many_owned(weight as u32).ok();
             if weight > 0 && share.is_none_or(|share| queue.try_send((batch, share)).is_err()) {
-                warnings.dropped("they arrive faster than they are stored");
+                warnings.dropped(kept, TOO_FAST);
             }
         }
     }
@@ -132,7 +141,7 @@ async fn store(
                     parts.push(part);
                     tokio::time::sleep(RETRY_AFTER).await;
                 }
-                Verdict::Refused(cause) if part.len() == 1 => warnings.dropped(cause),
+                Verdict::Refused(cause) if part.len() == 1 => warnings.dropped(1, cause),
                 Verdict::Refused(_) => parts.extend(part.chunks(part.len().div_ceil(2)).rev()),
             }
         }

@@ -1,5 +1,7 @@
 //! As much of Elasticsearch's API as log shippers use: adding documents, and asking who is there.
 
+use std::sync::Once;
+
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::header::{ACCEPT, CONTENT_TYPE};
@@ -75,17 +77,36 @@ fn name(request: &Request, at: usize) -> String {
     String::from_utf8_lossy(&segment(request.uri(), at)).into()
 }
 
+/// Refusing such documents would have shippers drop them.
+fn report_pipeline(is_named: bool) {
+    static REPORTED: Once = Once::new();
+    if is_named {
+        REPORTED.call_once(|| {
+            tracing::warn!("a shipper names an ingest pipeline; documents are stored as sent");
+        });
+    }
+}
+
+fn names_pipeline(request: &Request) -> bool {
+    request.uri().query().is_some_and(|query| query.contains("pipeline="))
+}
+
 async fn add_many(State(intake): State<Intake>, request: Request) -> Response {
     let index = if request.uri().path() == "/_bulk" { String::new() } else { name(&request, 0) };
     let (document_bytes, reply_bytes) =
         (intake.logs.message_bytes_max(), intake.logs.call_bytes_max());
     let limits = bulk::Limits { document_bytes, reply_bytes };
+    report_pipeline(names_pipeline(&request));
     let taken = intake.take(request, |body, push| bulk::decode(body, &index, limits, push)).await;
-    taken.map_or_else(refuse, |(reply, _)| answer(StatusCode::OK, reply))
+    taken.map_or_else(refuse, |(outcome, _)| {
+        report_pipeline(outcome.names_pipeline);
+        answer(StatusCode::OK, outcome.reply)
+    })
 }
 
 async fn add_one(State(intake): State<Intake>, request: Request) -> Response {
     let (index, id) = (name(&request, 0), name(&request, 2));
+    report_pipeline(names_pipeline(&request));
     let taken = intake.take(request, |body, push| {
         let document = body.trim_ascii();
         let checked = bulk::check_index(&index).map_err(String::from);

@@ -14,7 +14,7 @@ use roundhouse_formats::inputs::syslog::CategoryRule;
 use roundhouse_io::tls::ServerTls;
 use roundhouse_logs::Logs;
 
-pub(crate) use datagrams::Datagrams;
+pub(crate) use datagrams::{Datagrams, dropped_datagrams};
 pub(crate) use elastic::answer_at_root;
 pub(crate) use http::routes;
 
