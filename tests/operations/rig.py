@@ -1,10 +1,12 @@
 """A server that answers HTTP, load for it, and a Prometheus to scrape it, all on loopback."""
 
+import base64
 import contextlib
+import itertools
 import json
 import os
-import socket
 import subprocess
+import threading
 import time
 import urllib.parse
 import urllib.request
@@ -12,34 +14,12 @@ from pathlib import Path
 
 import servers
 import tarantool
+from processes import direct, free_address, running
 
 BINARY = Path(os.environ["ROUNDHOUSE_BIN"]).resolve()
 DEPLOY = Path(__file__).parents[2] / "docs" / "deploy"
 SMALL = ["--keys", "5k", "--shape", "4x10"]
 MARKUP = '<img src=x onerror=alert(1)>"</script>\\'
-direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-
-def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"127.0.0.1:{probe.getsockname()[1]}"
-
-
-def wait_for(find):
-    deadline = time.monotonic() + servers.WAIT_SECONDS
-    while not (found := find()):
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.2)
-    return found
-
-
-@contextlib.contextmanager
-def running(command, **options):
-    with subprocess.Popen(command, **options) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
 
 
 def watched(folder):
@@ -68,6 +48,17 @@ def bench_command(server, *options):
     return [BINARY, "bench", *SMALL, "--server", login, *options]
 
 
+def send_logs(server):
+    """Sends lines by HTTP until the server ends."""
+    login = base64.b64encode(f"admin:{servers.PASSWORD}".encode()).decode()
+    with contextlib.suppress(OSError):
+        for category in itertools.cycle([MARKUP, "orders", "orders"]):
+            url = f"http://{server.http}/logs/{urllib.parse.quote(category, safe='')}"
+            headers = {"Authorization": f"Basic {login}"}
+            direct.open(urllib.request.Request(url, b"a line\n" * 20, headers)).close()
+            time.sleep(0.05)
+
+
 @contextlib.contextmanager
 def under_load(server):
     """Keeps every part of the server at work, under names that are markup."""
@@ -79,6 +70,7 @@ def under_load(server):
         end)
     """
     connect(server).eval(program, [MARKUP])
+    threading.Thread(target=send_logs, args=[server], daemon=True).start()
     load = bench_command(server, "mixed", "--rate", "2k", "--runs", "1", "--duration", "10m")
     with running(load, stdout=subprocess.DEVNULL) as process:
         yield

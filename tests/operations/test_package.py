@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import rig
 import servers
+from processes import direct, free_address
 
 TOP = rig.DEPLOY.parents[1]
 
@@ -35,12 +36,12 @@ def as_ordinary_user(root, *arguments):
 
 
 def test_an_ordinary_user_serves_and_benchmarks(root):
-    config, address = root / "etc/roundhouse/roundhouse.toml", rig.free_address()
+    config, address = root / "etc/roundhouse/roundhouse.toml", free_address()
     options = ["--data", "data", "--listen", "127.0.0.1:0", "--http", address]
     serve = as_ordinary_user(root, "serve", "--config", config, *options)
     with servers.Server(root.parent, serve) as server:
         assert rig.connect(server).eval("return 6 * 7").data == [42]
-        assert b"<title>Roundhouse" in rig.direct.open(f"http://{address}/").read()
+        assert b"<title>Roundhouse" in direct.open(f"http://{address}/").read()
     bench = ["bench", "select", "fifo", *rig.SMALL, "--runs", "1", "--duration", "50ms"]
     report = json.loads(output(*as_ordinary_user(root, *bench, "--json", "-"), cwd=root.parent))
     rates = [part["subjects"]["roundhouse"]["rate"]["median"] for part in report["sections"]]

@@ -58,6 +58,15 @@ def test_a_space_named_in_markup_is_shown_as_text(page, loaded):
     expect(page.locator("main img")).to_have_count(0)
 
 
+def test_categories_have_their_rates(page, loaded):
+    page.goto(f"http://{loaded.http}/#logs")
+    expect(page.locator("tbody th")).to_have_text(["orders", rig.MARKUP])
+    expect(figure(page, "Categories")).to_have_text("2")
+    expect(figure(page, "Messages")).to_have_text(re.compile(r"^[1-9][\d.]*/s$"))
+    expect(chart(page, "Messages").locator(".legend")).to_contain_text(rig.MARKUP)
+    expect(page.locator("main img")).to_have_count(0)
+
+
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_every_page_reads_well_with_no_data(idle, page, scheme):
     def background():

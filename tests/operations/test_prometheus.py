@@ -12,6 +12,7 @@ import rig
 import yaml
 from hdrh.histogram import HdrHistogram
 from hdrh.log import HistogramLogReader
+from processes import running, wait_for
 
 RULES = yaml.safe_load((rig.DEPLOY / "alerts.yml").read_text())["groups"][0]["rules"]
 # How each fault changes a real scrape: patterns of series, and their values in promtool's notation.
@@ -27,6 +28,9 @@ FAULTS = {
     "RoundhouseSlowSyncs": {
         r'roundhouse_wal_sync_duration_seconds_bucket{core="1",le="([1-9].*|\+Inf)"}': "0+900x40"
     },
+    "RoundhouseLogBacklog": {'roundhouse_log_backlog_bytes{category="orders"}': "0+30000000x40"},
+    "RoundhouseLogDestinationDown": {"roundhouse_log_destinations_down": "1x40"},
+    "RoundhouseLogsRefused": {"roundhouse_log_out_of_room": "1x40"},
     "RoundhouseBackupOld": {"roundhouse_backup_age_seconds": "100000+60x40"},
 }
 # The test machine's own disk may be nearly full.
@@ -36,8 +40,8 @@ HEALTHY = {"roundhouse_disk_used_bytes": "89x40", "roundhouse_disk_size_bytes": 
 @pytest.fixture(scope="module")
 def prometheus(loaded):
     prometheus = rig.Prometheus(loaded.folder, loaded)
-    with rig.running(prometheus.command):
-        rig.wait_for(lambda: prometheus.query("count_over_time(roundhouse_ready[1m]) > 4"))
+    with running(prometheus.command):
+        wait_for(lambda: prometheus.query("count_over_time(roundhouse_ready[1m]) > 4"))
         yield prometheus
 
 
@@ -62,6 +66,8 @@ def test_promtool_accepts_the_metrics_and_the_manual_lists_them(loaded, promethe
 def test_a_name_reaches_prometheus_unchanged(prometheus):
     found = prometheus.query("roundhouse_space_tuples")
     assert rig.MARKUP in [labels["space"] for labels, _ in found]
+    found = prometheus.query("roundhouse_log_messages_total")
+    assert {labels["category"] for labels, _ in found} == {rig.MARKUP, "orders"}
 
 
 def test_every_grafana_query_returns_data(loaded, prometheus):
@@ -107,12 +113,12 @@ def test_real_faults_raise_their_alerts(idle):
         return prometheus.query(f'ALERTS{{alertname="{alert}"}}')
 
     prometheus = rig.Prometheus(idle.folder, idle)
-    with rig.running(prometheus.command):
+    with running(prometheus.command):
         os.utime(idle.folder / "data" / "lock", (0, time.time() - 48 * 3600))
-        rig.wait_for(lambda: is_raised("RoundhouseBackupOld"))
+        wait_for(lambda: is_raised("RoundhouseBackupOld"))
         assert not is_raised("RoundhouseDown")
         idle.kill()
-        rig.wait_for(lambda: is_raised("RoundhouseDown"))
+        wait_for(lambda: is_raised("RoundhouseDown"))
 
 
 def test_the_counters_match_what_the_generator_sent(idle, tmp_path):

@@ -15,7 +15,7 @@ pub use history::{History, Range};
 pub use layout::{Figure, Layout, Page, Panel, Resource, Rule, Severity, Table};
 pub use query::Query;
 pub use readings::{Family, Readings};
-pub use roster::Roster;
+pub use roster::{OTHER, Roster};
 
 #[cfg(test)]
 mod tests;

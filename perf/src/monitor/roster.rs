@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::readings::{Family, Kind, Readings, Series};
 
 /// Stands for all names that have no series of their own.
-const OTHER: &str = "(other)";
+pub const OTHER: &str = "(other)";
 /// A member keeps its place until an outsider is this much heavier, so that series seldom change.
 const MEMBERS_ADVANTAGE: f64 = 2.0;
 

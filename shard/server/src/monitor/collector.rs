@@ -6,13 +6,14 @@ use std::time::{Duration, Instant, SystemTime};
 
 use futures::StreamExt;
 use futures::channel::{mpsc, oneshot};
-use futures::future::join_all;
+use futures::future::{join, join_all};
 use futures::lock::Mutex as AsyncMutex;
+use roundhouse_logs::{Logs, Status};
 use roundhouse_perf::monitor::{History, Readings, Roster};
 use roundhouse_store::{Core, Shared};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
-use super::{LAYOUT, Sample, cores, host, rosters};
+use super::{LAYOUT, Sample, cores, host, logs, rosters};
 use crate::network::Census;
 
 /// A core that takes longer, as in a long Lua call, is shown with its previous counters.
@@ -21,7 +22,9 @@ const ANSWER_TIME_MAX: Duration = Duration::from_millis(500);
 const PAUSE_MIN: Duration = Duration::from_millis(50);
 
 /// A core's end of the line.
-pub struct Probe(mpsc::Receiver<oneshot::Sender<Sample>>);
+pub struct Probe(Inbox<Sample>);
+
+type Inbox<T> = mpsc::Receiver<oneshot::Sender<T>>;
 
 impl Probe {
     pub fn attach(mut self, core: &Rc<Core>) {
@@ -35,20 +38,25 @@ impl Probe {
     }
 }
 
-struct Line {
-    questions: mpsc::Sender<oneshot::Sender<Sample>>,
+struct Line<T> {
+    questions: mpsc::Sender<oneshot::Sender<T>>,
     /// A core is not asked again until it has answered.
-    unanswered: Option<(Instant, oneshot::Receiver<Sample>)>,
+    unanswered: Option<(Instant, oneshot::Receiver<T>)>,
 }
 
-impl Line {
-    async fn ask(&mut self, latest: &mut Sample) {
+impl<T> Line<T> {
+    fn new() -> (Self, Inbox<T>) {
+        let (questions, inbox) = mpsc::channel(1);
+        (Self { questions, unanswered: None }, inbox)
+    }
+
+    async fn ask(&mut self, latest: &mut T) {
         if let Some((_, answer)) = &mut self.unanswered {
             let Ok(Some(late)) = answer.try_recv() else { return };
             *latest = late;
         }
         let (asked, (question, mut answer)) = (Instant::now(), oneshot::channel());
-        // It fails only if the core has ended, and then the process is ending.
+        // It fails only if no one answers on this line, and then the answer is cancelled at once.
         let _ = self.questions.try_send(question);
         self.unanswered = None;
         match timeout(ANSWER_TIME_MAX, &mut answer).await {
@@ -58,9 +66,17 @@ impl Line {
     }
 }
 
+/// The log collector answers for all cores at once, and so has a line of its own.
+async fn answer_for_logs(logs: Logs, mut inbox: Inbox<Option<Status>>) {
+    while let Some(answer) = inbox.next().await {
+        let _ = answer.send(if logs.is_ready() { Some(logs.status().await) } else { None });
+    }
+}
+
 struct Collector {
-    lines: Vec<Line>,
+    lines: Vec<Line<Sample>>,
     samples: Vec<Sample>,
+    logs: (Line<Option<Status>>, Option<Status>),
     rosters: Vec<Roster>,
     /// With the time when the cores were asked.
     latest: (Instant, Arc<Readings>),
@@ -76,16 +92,23 @@ pub struct Monitor {
 
 impl Monitor {
     /// Also returns a probe for each core.
-    pub fn new(shared: Arc<Shared>, census: Arc<Census>) -> (Arc<Self>, Vec<Probe>) {
-        let connect = |_| {
-            let (questions, inbox) = mpsc::channel(1);
-            (Line { questions, unanswered: None }, Probe(inbox))
-        };
-        let (lines, probes): (Vec<_>, _) = (0..shared.settings.cores).map(connect).unzip();
+    pub fn new(
+        shared: Arc<Shared>,
+        census: Arc<Census>,
+        logs: Option<Logs>,
+    ) -> (Arc<Self>, Vec<Probe>) {
+        let (lines, inboxes): (Vec<_>, Vec<_>) =
+            (0..shared.settings.cores).map(|_| Line::new()).unzip();
+        let (probes, (logs_line, logs_inbox)) =
+            (inboxes.into_iter().map(Probe).collect(), Line::new());
+        if let Some(logs) = logs {
+            roundhouse_io::side::runtime().spawn(answer_for_logs(logs, logs_inbox));
+        }
         let started = (Instant::now(), SystemTime::now());
         let collector = AsyncMutex::new(Collector {
             samples: lines.iter().map(|_| Sample::default()).collect(),
             lines,
+            logs: (logs_line, None),
             rosters: rosters(),
             latest: (started.0, Arc::default()),
         });
@@ -96,7 +119,8 @@ impl Monitor {
     /// Readings that were taken after this call began.
     pub(super) async fn read(&self) -> Arc<Readings> {
         let wanted = Instant::now();
-        let Collector { lines, samples, rosters, latest } = &mut *self.collector.lock().await;
+        let Collector { lines, samples, logs: (logs_line, status), rosters, latest } =
+            &mut *self.collector.lock().await;
         if latest.0 > wanted {
             return latest.1.clone();
         }
@@ -104,7 +128,9 @@ impl Monitor {
             sleep(rest).await;
         }
         let (asked, mut readings) = (Instant::now(), Readings::default());
-        join_all(lines.iter_mut().zip(&mut *samples).map(|(line, sample)| line.ask(sample))).await;
+        let of_cores = lines.iter_mut().zip(&mut *samples).map(|(line, sample)| line.ask(sample));
+        join(join_all(of_cores), logs_line.ask(status)).await;
+        status.iter().for_each(|status| logs::read(status, &mut readings));
         Sample::read_all(samples, &mut readings);
         for (number, line) in lines.iter().enumerate() {
             let silence =

@@ -5,6 +5,7 @@ mod collector;
 mod cores;
 mod guard;
 mod host;
+mod logs;
 mod overview;
 mod routes;
 mod spaces;
@@ -20,20 +21,33 @@ pub(crate) use host::note_backup;
 const NAMES_MAX: usize = 100;
 
 pub const LAYOUT: Layout = Layout {
-    pages: &[&overview::PAGE, &cores::PAGE, &spaces::PAGE],
+    pages: &[&overview::PAGE, &cores::PAGE, &spaces::PAGE, &logs::PAGE],
     rules: &[
         cores::STUCK,
         spaces::MEMORY_FULL,
         host::DISK_FULL,
         cores::WAL_FULL,
         cores::SLOW_SYNCS,
+        logs::BACKLOG_HIGH,
+        logs::DESTINATION_DOWN,
+        logs::REFUSED,
         host::BACKUP_OLD,
     ],
-    resources: &[spaces::MEMORY, host::DISK, cores::CPU, cores::SHARED_CPU, cores::SYNCS],
+    resources: &[
+        spaces::MEMORY,
+        host::DISK,
+        cores::CPU,
+        cores::SHARED_CPU,
+        cores::SYNCS,
+        logs::SYNCS,
+    ],
 };
 
 fn rosters() -> Vec<Roster> {
-    vec![Roster::new("space", spaces::WEIGHTS, NAMES_MAX)]
+    vec![
+        Roster::new("space", spaces::WEIGHTS, NAMES_MAX),
+        Roster::new("category", logs::WEIGHTS, NAMES_MAX),
+    ]
 }
 
 /// A copy of one core's counters. The core only copies, and all other work is done off it.

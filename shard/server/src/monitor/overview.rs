@@ -6,6 +6,7 @@ use roundhouse_perf::report::Unit::{Bytes, Count, PerSecond, Seconds, Share};
 
 use super::cores::{BUSY, ERRORS, LATENCY, REQUESTS};
 use super::host::{CONNECTIONS, DISK_SHARE, MEMORY_USED};
+use super::logs;
 use super::spaces::MEMORY_SHARE;
 
 pub const PAGE: Page = Page {
@@ -16,6 +17,7 @@ pub const PAGE: Page = Page {
         Figure::new("Latency, p50", Seconds, Quantile(&LATENCY, 0.5)),
         Figure::new("Latency, p99", Seconds, Quantile(&LATENCY, 0.99)),
         Figure::new("Connections", Count, Level(&CONNECTIONS)),
+        Figure::new("Log messages", PerSecond, Rate(&logs::RECEIVED)),
         Figure::new("Memory of spaces", Bytes, Level(&MEMORY_USED)),
     ],
     panels: &[
