@@ -9,6 +9,7 @@ mod checker;
 mod console;
 mod edit;
 mod examples;
+mod inputs;
 mod kill;
 mod limits;
 mod lua_box;

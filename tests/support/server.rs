@@ -71,6 +71,8 @@ pub struct Server {
     pub tls_address: String,
     pub scribe: String,
     pub http: String,
+    /// By protocol, as in the lines `listening PROTOCOL ADDRESS`.
+    pub addresses: BTreeMap<String, String>,
 }
 
 impl Server {
@@ -99,9 +101,12 @@ impl Server {
             tls_address: String::new(),
             scribe: String::new(),
             http: String::new(),
+            addresses: BTreeMap::new(),
         };
         for line in BufReader::new(server.process.stdout.as_mut().unwrap()).lines() {
             let line = line.unwrap();
+            let named = line.strip_prefix("listening ").and_then(|rest| rest.split_once(' '));
+            server.addresses.extend(named.map(|(name, address)| (name.into(), address.into())));
             if let Some(address) = line.strip_prefix("listening iproto ") {
                 server.address = address.into();
             } else if let Some(address) = line.strip_prefix("listening iproto+tls ") {

@@ -1,9 +1,10 @@
-//! `roundhouse tail` against servers of the test's own.
+//! `roundhouse tail`, and alerts.
 
 #[path = "../support/server.rs"]
 #[expect(dead_code, reason = "other tests use the rest")]
 mod server;
 
+mod collector;
 mod delivery;
 mod files;
 mod mock;

@@ -83,7 +83,7 @@ impl Site {
             ["--alert-delay", "300ms"],
         ];
         let is_given = |flag: &str| self.options.iter().any(|option| option == flag);
-        let is_wanted = |flag| !is_given(flag) && !(flag == "--category" && is_given("--config"));
+        let is_wanted = |flag| !(is_given(flag) || flag == "--category" && is_given("--config"));
         let mut command = roundhouse();
         command.arg("tail").args(&self.options).current_dir(self.path(""));
         command.args(usual.iter().filter(|[flag, _]| is_wanted(flag)).flatten());
