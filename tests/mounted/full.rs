@@ -11,7 +11,7 @@ use crate::support::workload::Workload;
 use crate::volatile::VolatileDrive;
 
 /// Takes every free block.
-fn fill(mounted: &Mounted) {
+pub fn fill(mounted: &Mounted) {
     let mut filler =
         fs::File::options().create(true).append(true).open(mounted.path("filler")).unwrap();
     // Writing back gives up blocks that were only reserved.

@@ -5,5 +5,6 @@ mod support;
 
 mod ext4;
 mod full;
+mod logs;
 mod power_cut;
 mod volatile;

@@ -3,9 +3,12 @@
 #![allow(dead_code, reason = "each test binary uses a part of this")]
 
 pub mod history;
+pub mod http;
+pub mod ledger;
 pub mod load;
 pub mod model;
 pub mod schema;
+pub mod scribe;
 pub mod server;
 pub mod wire;
 pub mod workload;

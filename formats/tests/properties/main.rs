@@ -6,5 +6,7 @@ mod iproto;
 mod msgpack;
 mod replication;
 mod scalar;
+mod scribe;
+mod stored_logs;
 mod update;
 mod update_model;

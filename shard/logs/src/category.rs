@@ -1,7 +1,7 @@
 //! One category's state. Serving and recovery change it through the same two methods.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
@@ -32,8 +32,6 @@ pub(crate) struct State {
     pub tail: Tail,
     /// Nothing past this is shown to a reader or a store.
     pub committed: Position,
-    /// The category's end in each journal batch that is not committed yet.
-    pub uncommitted: VecDeque<(u64, Position)>,
     pub last_time: u64,
     pub standing: Standing,
     pub producers: HashMap<u128, Producer>,
@@ -63,7 +61,6 @@ impl Category {
             segments: stored.segments,
             tail: Tail::new(pool, stored.stored),
             committed: stored.stored,
-            uncommitted: VecDeque::new(),
             last_time: stored.last_time,
             standing: stored.standing,
             producers: stored.producers.into_iter().map(|it| (it.id, it)).collect(),

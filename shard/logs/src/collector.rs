@@ -17,6 +17,7 @@ use roundhouse_cores::Mailbox;
 use roundhouse_formats::scribe::{Stores, Verdict};
 use roundhouse_formats::stored::category::CategoryState;
 use roundhouse_formats::stored::journal::Note;
+use roundhouse_formats::stored::messages::Position;
 use roundhouse_io::log::{Durability, Log, NoRoom};
 use roundhouse_io::plain::PlainFiles;
 use roundhouse_io::{Fault, Io, yield_now};
@@ -44,7 +45,8 @@ type Task = LocalBoxFuture<'static, Result<(), Fault>>;
 
 /// What happens once a journal batch is committed.
 pub(crate) enum Sequel {
-    Show(Rc<Category>),
+    /// Readers and stores may see the category up to here.
+    Show(Rc<Category>, Position),
     /// With a category whose stores the answer may wait a little for.
     Answer(oneshot::Sender<Verdict>, Option<Rc<Category>>),
 }
@@ -252,7 +254,7 @@ impl Collector {
         let (position, committed) = (journal.last_position(), journal.committed());
         drop(journal);
         match committed.covers(position) {
-            true => self.run_sequel(position, sequel),
+            true => self.run_sequel(sequel),
             false => self.sequels.borrow_mut().push_back((position, sequel)),
         }
     }
@@ -268,21 +270,17 @@ impl Collector {
         let (committed, written_bytes) = (journal.committed(), journal.written_bytes());
         drop(journal);
         let next = || self.sequels.borrow_mut().pop_front_if(|(at, _)| committed.covers(*at));
-        while let Some((position, sequel)) = next() {
-            self.run_sequel(position, sequel);
+        while let Some((_, sequel)) = next() {
+            self.run_sequel(sequel);
         }
         self.checkpoints.note_journaled(written_bytes);
         self.journal_moved.notify_waiters();
     }
 
-    fn run_sequel(self: &Rc<Self>, position: u64, sequel: Sequel) {
+    fn run_sequel(self: &Rc<Self>, sequel: Sequel) {
         match sequel {
-            Sequel::Show(category) => {
-                let mut state = category.state.borrow_mut();
-                let (batch, end) = state.uncommitted.pop_front().expect("one for each sequel");
-                assert_eq!(batch, position, "batches commit in order");
-                state.committed = end;
-                drop(state);
+            Sequel::Show(category, end) => {
+                category.state.borrow_mut().committed = end;
                 category.grown.notify_waiters();
                 self.start_followers(&category);
             }

@@ -134,7 +134,7 @@ impl Collector {
     fn is_over_rate(&self, count: u64) -> bool {
         let limit = self.stores.borrow().messages_per_second_max;
         let Some(limit) = limit.filter(|limit| count <= limit / 2) else { return false };
-        let second = self.time() / 1000 << 32;
+        let second = (self.time() / 1000) << 32;
         let add = |rate: u64| {
             let total = count + if rate >> 32 == second >> 32 { rate - second } else { 0 };
             (total <= limit.min(u32::MAX.into())).then_some(second + total)
@@ -295,17 +295,9 @@ impl Collector {
             let mut journal = self.journal.borrow_mut();
             journal.reserve(bytes)?;
             journal.append(bytes, |out| run.append(&category.name, out));
-            let batch = journal.open_position();
             drop(journal);
             state.append(&run);
-            let end = state.tail.end;
-            match state.uncommitted.back_mut().filter(|(last, _)| *last == batch) {
-                Some((_, last_end)) => *last_end = end,
-                None => {
-                    state.uncommitted.push_back((batch, end));
-                    self.after_commit(Sequel::Show(category.clone()));
-                }
-            }
+            self.after_commit(Sequel::Show(category.clone(), state.tail.end));
             self.write_if_due(category, &mut state);
         }
         state.counters.received += run.count;

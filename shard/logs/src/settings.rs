@@ -92,7 +92,7 @@ pub(crate) fn weight(name: &[u8]) -> u64 {
 /// The core of a category. Stored data does not depend on it.
 #[inline]
 pub(crate) fn owner(name: &[u8], cores: usize) -> usize {
-    if cores == 1 { 0 } else { (mix(crc32fast::hash(name)) * cores as u64 >> 32) as usize }
+    if cores == 1 { 0 } else { ((mix(crc32fast::hash(name)) * cores as u64) >> 32) as usize }
 }
 
 /// A CRC is linear, so names that differ by a digit would fall on too few cores.

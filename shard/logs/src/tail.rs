@@ -109,6 +109,8 @@ impl Tail {
         let (block, mut scratch) = (&mut self.blocks[self.packed].1, self.pool.scratch.take());
         let before = block.body.capacity();
         let block = Arc::make_mut(block);
+        // Among many categories the block has left the cache, and one pass fetches it fastest.
+        std::hint::black_box(block.body.iter().step_by(64).fold(0, |all, byte| all | byte));
         let plain = block.pack(&mut scratch);
         if let Some(mut plain) = plain.filter(|it| it.capacity() == self.pool.block_bytes) {
             plain.clear();

@@ -98,7 +98,7 @@ impl Following {
 }
 
 enum Outlet {
-    File(files::Outlet),
+    File(Box<files::Outlet>),
     Network(Rc<forward::Servers>),
     Null,
 }
@@ -122,7 +122,7 @@ pub(crate) struct Plan {
 impl Plan {
     pub fn new(collector: &Collector, leaf: Leaf, spools: Rc<[u32]>) -> Self {
         let outlet = |sink: &Sink| match sink {
-            Sink::File(file) => Outlet::File(files::Outlet::new(collector, file)),
+            Sink::File(file) => Outlet::File(files::Outlet::new(collector, file).into()),
             Sink::Network(store) => Outlet::Network(collector.servers(store)),
             Sink::Null => Outlet::Null,
         };
@@ -301,7 +301,10 @@ impl Collector {
                 let done = job.run(outlet, at > 0).await;
                 health.busy_since.take();
                 match done {
-                    Ok(()) => return Ok(self.note_success(outlet, health)),
+                    Ok(()) => {
+                        self.note_success(outlet, health);
+                        return Ok(());
+                    }
                     Err(problem) => self.note_failure(&job, outlet, health, problem),
                 }
             }
