@@ -97,6 +97,7 @@ impl Code {
     pub const COMMIT_IN_SUB_STMT: Self = Self(122);
     pub const ROLLBACK_IN_SUB_STMT: Self = Self(123);
     pub const TRANSACTION_YIELD: Self = Self(154);
+    pub const SYNC_QUORUM_TIMEOUT: Self = Self(216);
     pub const UNABLE_TO_PROCESS_IN_STREAM: Self = Self(229);
     pub const UNABLE_TO_PROCESS_OUT_OF_STREAM: Self = Self(230);
     pub const TRANSACTION_TIMEOUT: Self = Self(231);

@@ -22,6 +22,8 @@ pub mod msgpack;
 
 mod number;
 
+pub mod replication;
+
 pub mod scalar;
 
 pub mod scribe;

@@ -4,19 +4,19 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::lock::Mutex as AsyncMutex;
-use roundhouse_formats::stored::batch::{BatchHeader, SegmentLabel};
-use roundhouse_formats::stored::manifest::{Manifest, SegmentEntry};
+use roundhouse_formats::stored::batch::{BatchHeader, LogId, SegmentLabel};
+use roundhouse_formats::stored::manifest::{Manifest, Mark, SegmentEntry};
 use roundhouse_formats::stored::{BLOCK_BYTES, Damage, StoreId};
 
+use crate::retention::Retention;
 use crate::{Access, At, Blocks, Fault, File, Flush, Io};
 
 pub const MANIFEST: &str = "manifest";
-const MANIFEST_DRAFT: &str = "manifest.draft";
 /// In a folder while it is being filled.
 const UNFINISHED: &str = "unfinished";
 
@@ -102,8 +102,8 @@ pub struct Folder {
     root: PathBuf,
     pub store: StoreId,
     pub instance: u128,
-    /// This run's epoch. It reaches the disk with the next manifest, before any log can use it.
-    pub epoch: u64,
+    pub retention: Arc<Retention>,
+    epoch: AtomicU64,
     next_file: AtomicU64,
     manifest: AsyncMutex<Manifest>,
     /// Trimmed segments. Their blocks are written already, which saves zeroing new ones.
@@ -141,11 +141,7 @@ impl Folder {
             }
             return Ok(None);
         }
-        let file = File::open(io, path.clone(), Access::Read).await?;
-        let bytes = file
-            .read(Blocks::zeroed((file.bytes() as usize).next_multiple_of(BLOCK_BYTES)), 0)
-            .await?;
-        match Manifest::decode(&bytes) {
+        match Manifest::decode(&read_whole(io, &path).await?) {
             Ok(manifest) => Ok(Some(Self::new(root, manifest))),
             Err(newer @ Damage::Newer(_)) => {
                 Err(Fault::Unusable(format!("{}: {newer}", path.display())))
@@ -160,7 +156,8 @@ impl Folder {
             root: root.into(),
             store: manifest.store,
             instance: manifest.instance,
-            epoch: manifest.epoch + 1,
+            retention: Arc::default(),
+            epoch: AtomicU64::new(manifest.epoch + 1),
             next_file: AtomicU64::new(manifest.next_file),
             manifest: AsyncMutex::new(manifest),
             spares: Mutex::default(),
@@ -178,6 +175,23 @@ impl Folder {
         make_dirs(io, root).await?;
         write_manifest(io, root, &manifest).await.map_err(Fault::from)?;
         Ok(Self::new(root, manifest))
+    }
+
+    /// That of new logs. It reaches the disk with the next manifest, before any log can use it.
+    pub fn epoch(&self) -> u64 {
+        self.epoch.load(Ordering::SeqCst)
+    }
+
+    /// Begins a new epoch in a running server. Every log must be at rest and applied, and `ends`
+    /// has those with batches that have no end yet. The next update saves this.
+    pub async fn next_epoch(&self, ends: &[(LogId, Mark)]) {
+        let mut manifest = self.manifest.lock().await;
+        for log in manifest.logs.iter_mut().filter(|log| log.end.is_none()) {
+            let end = ends.iter().find(|(id, _)| *id == log.id);
+            log.end = Some(end.map_or(log.replay_from, |(_, end)| *end));
+        }
+        self.retention.mirrors().clear();
+        self.epoch.fetch_add(1, Ordering::SeqCst);
     }
 
     pub fn root(&self) -> &Path {
@@ -199,6 +213,12 @@ impl Folder {
 
     pub async fn manifest(&self) -> Manifest {
         self.manifest.lock().await.clone()
+    }
+
+    /// The manifest, and what `look` sees while that is the current one.
+    pub async fn manifest_with<T>(&self, look: impl FnOnce() -> T) -> (Manifest, T) {
+        let manifest = self.manifest.lock().await;
+        (manifest.clone(), look())
     }
 
     /// Opens a listed file, and checks that it has its listed size.
@@ -284,18 +304,26 @@ impl Folder {
         Ok(())
     }
 
+    /// An [`update`](Self::update) that lists new snapshots.
+    pub async fn publish(&self, io: &Io, edit: impl FnOnce(&mut Manifest)) -> Result<(), Setback> {
+        if let Some(overseer) = self.retention.overseer.get() {
+            overseer.before_checkpoint(io).await?;
+        }
+        self.update(io, edit).await
+    }
+
     /// Durably changes the manifest, then retires the files that it no longer needs. Files that
     /// `edit` adds must be durable, names included.
     pub async fn update(&self, io: &Io, edit: impl FnOnce(&mut Manifest)) -> Result<(), Setback> {
         let mut current = self.manifest.lock().await;
         let mut next = Manifest {
-            epoch: self.epoch,
+            epoch: self.epoch(),
             next_file: self.next_file.load(Ordering::Relaxed),
             ..current.clone()
         };
         edit(&mut next);
-        next.logs.iter_mut().for_each(|log| log.trim());
-        next.logs.retain(|log| !log.segments.is_empty() || log.id.epoch == self.epoch);
+        self.retention.trim(&mut next);
+        next.logs.retain(|log| !log.segments.is_empty() || log.id.epoch == next.epoch);
         write_manifest(io, &self.root, &next).await?;
         let kept: BTreeSet<_> = listed_files(&next).map(|(kind, id, _)| (kind, id)).collect();
         let previous = std::mem::replace(&mut *current, next);
@@ -311,12 +339,11 @@ impl Folder {
             self.drop_spares(io).await;
             self.spares.lock().expect("no panic under this lock").extend(trimmed);
         }
-        for snapshot in previous
-            .snapshots
-            .iter()
-            .filter(|snapshot| !kept.contains(&(Kind::Snapshot, snapshot.id)))
+        let snapshots = previous.snapshots.iter().map(|snapshot| snapshot.id);
+        for id in
+            self.retention.release(snapshots.filter(|&id| !kept.contains(&(Kind::Snapshot, id))))
         {
-            self.discard(io, Kind::Snapshot, snapshot.id).await;
+            self.discard(io, Kind::Snapshot, id).await;
         }
         Ok(())
     }
@@ -429,9 +456,19 @@ pub async fn make_dirs(io: &Io, root: &Path) -> Result<(), Fault> {
 }
 
 pub async fn write_manifest(io: &Io, root: &Path, manifest: &Manifest) -> Result<(), Setback> {
-    let (draft, path) = (root.join(MANIFEST_DRAFT), root.join(MANIFEST));
+    replace(io, root, MANIFEST, &manifest.encode()).await
+}
+
+pub async fn read_whole(io: &Io, path: &Path) -> Result<Blocks, Fault> {
+    let file = File::open(io, path.into(), Access::Read).await?;
+    file.read(Blocks::zeroed((file.bytes() as usize).next_multiple_of(BLOCK_BYTES)), 0).await
+}
+
+/// Durably replaces a small file in `root`, whole or not at all.
+pub async fn replace(io: &Io, root: &Path, name: &str, bytes: &[u8]) -> Result<(), Setback> {
+    let (draft, path) = (root.join(format!("{name}.draft")), root.join(name));
     let file = File::open(io, draft.clone(), Access::Create).await?;
-    file.write(Blocks::padded(&manifest.encode()), 0, Flush::Later).await?;
+    file.write(Blocks::padded(bytes), 0, Flush::Later).await?;
     file.sync().await?;
     match io.rename(&draft, &path).await {
         Err(full) if full.kind() == std::io::ErrorKind::StorageFull => {

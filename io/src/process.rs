@@ -2,13 +2,18 @@
 
 use std::io;
 use std::os::fd::BorrowedFd;
-use std::path::Path;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::socket::sockopt::AcceptConn;
 use nix::sys::socket::{Shutdown, getsockopt, shutdown};
+use nix::time::{ClockId, clock_gettime};
+
+use crate::executor::{allow_cpus, allowed_cpus};
 
 /// The machine's memory, or the tightest limit of this process's cgroup and those above it.
 pub fn memory_bytes() -> io::Result<u64> {
@@ -97,8 +102,43 @@ pub fn ask_to_stop() {
 
 /// Ends the process. A ring holds a dead process's sockets for a moment, so listeners are stopped
 /// first: a client that looks for the next server must not reach this one.
-#[allow(unsafe_code)]
 pub fn exit(status: i32) -> ! {
+    stop_listening();
+    std::process::exit(status)
+}
+
+/// How this process was started, so that it can start over under the same pid.
+pub struct Beginning {
+    program: PathBuf,
+    folder: PathBuf,
+}
+
+impl Beginning {
+    /// Call it before anything changes the working folder.
+    pub fn note() -> io::Result<Self> {
+        Ok(Self { program: std::env::current_exe()?, folder: std::env::current_dir()? })
+    }
+
+    /// To the data folder and to clients, this is a crash and a start. Returns only on failure.
+    pub fn start_over(&self) -> io::Error {
+        stop_listening();
+        // The new process gets the CPUs of the thread that makes it.
+        if let Err(error) = allowed_cpus().and_then(|cpus| allow_cpus(&cpus)) {
+            return error;
+        }
+        let (mut command, mut words) = (Command::new(&self.program), std::env::args_os());
+        command.arg0(words.next().unwrap_or_default()).args(words).current_dir(&self.folder).exec()
+    }
+}
+
+/// A clock for leases. It is the same on every thread, and runs on while the machine is suspended.
+#[inline]
+pub fn uptime() -> Duration {
+    clock_gettime(ClockId::CLOCK_BOOTTIME).expect("Linux has this clock").into()
+}
+
+#[allow(unsafe_code)]
+fn stop_listening() {
     let open = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     for fd in open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()) {
         // SAFETY: if another thread has closed it, the call fails or asks about its successor.
@@ -106,5 +146,4 @@ pub fn exit(status: i32) -> ! {
             let _ = shutdown(fd, Shutdown::Read);
         }
     }
-    std::process::exit(status)
 }

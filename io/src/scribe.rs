@@ -1,21 +1,15 @@
 //! A Scribe client that fails over among servers and returns to the one that it prefers.
 
-use std::io::{self, Read, Write};
-use std::os::fd::AsFd;
-use std::rc::Rc;
+use std::io;
 use std::time::{Duration, Instant};
 
-use futures::FutureExt;
-use futures::future::{Either, select};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use roundhouse_formats::config::Address;
 use roundhouse_formats::scribe::{LogCall, Origin, Reply, Verdict};
 use roundhouse_formats::thrift;
-use rustls::ClientConnection;
 
-use crate::Io;
-use crate::socket::{Endpoint, Interest, Socket};
-use crate::tls::{self, ClientTls};
+use crate::connection::Connection;
+pub use crate::connection::{Blocking, Wait};
+use crate::tls::ClientTls;
 
 const RETURN_EVERY: Duration = Duration::from_secs(3);
 /// Short, because nothing is sent while a preferred server is being tried.
@@ -24,99 +18,13 @@ const RETURN_TIME_MAX: Duration = Duration::from_millis(500);
 const REFUSING_TIME_MAX: Duration = Duration::from_secs(30);
 const REPLY_BYTES_MAX: usize = 64 << 10;
 
-/// How a client waits: on a core's ring, or by blocking its thread.
-#[expect(async_fn_in_trait, reason = "a client stays on one thread")]
-pub trait Wait {
-    /// Returns whether the socket became ready in `time`.
-    async fn ready(
-        &self,
-        socket: &Rc<Socket>,
-        interest: Interest,
-        time: Duration,
-    ) -> io::Result<bool>;
-    async fn resolve(&self, address: &Address) -> io::Result<Vec<Endpoint>>;
-}
-
-impl Wait for Io {
-    async fn ready(
-        &self,
-        socket: &Rc<Socket>,
-        interest: Interest,
-        time: Duration,
-    ) -> io::Result<bool> {
-        match select((**self).ready(socket.clone(), interest), self.sleep(time)).await {
-            Either::Left((ready, _)) => ready.map(|()| true),
-            Either::Right(_) => Ok(false),
-        }
-    }
-
-    async fn resolve(&self, address: &Address) -> io::Result<Vec<Endpoint>> {
-        Endpoint::resolve(address.clone()).await
-    }
-}
-
-/// Needs no io_uring. Run a client's calls with [`Blocking::run`].
-pub struct Blocking;
-
-impl Blocking {
-    pub fn run<T>(call: impl Future<Output = T>) -> T {
-        call.now_or_never().expect("a blocking client never yields")
-    }
-}
-
-impl Wait for Blocking {
-    async fn ready(
-        &self,
-        socket: &Rc<Socket>,
-        interest: Interest,
-        time: Duration,
-    ) -> io::Result<bool> {
-        let events =
-            if interest == Interest::Read { PollFlags::POLLIN } else { PollFlags::POLLOUT };
-        let time = PollTimeout::try_from(time).unwrap_or(PollTimeout::MAX);
-        match poll(&mut [PollFd::new(socket.as_fd(), events)], time) {
-            Err(nix::errno::Errno::EINTR) => Ok(true),
-            polled => Ok(polled? > 0),
-        }
-    }
-
-    async fn resolve(&self, address: &Address) -> io::Result<Vec<Endpoint>> {
-        Endpoint::resolve_here(address)
-    }
-}
-
-struct Plain<'a>(&'a Socket);
-
-impl Read for Plain<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.receive(buffer)
-    }
-}
-
-impl Write for Plain<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.send(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-trait Duplex: Read + Write {}
-
-impl<T: Read + Write> Duplex for T {}
-
-struct Connection {
-    socket: Rc<Socket>,
-    tls: Option<ClientConnection>,
-    /// The longest silence.
-    timeout: Duration,
+struct Conversation {
+    connection: Connection,
     input: Vec<u8>,
     counts_once: bool,
 }
 
-impl Connection {
+impl Conversation {
     /// Succeeds only if the server takes an empty call.
     async fn open(
         wait: &impl Wait,
@@ -124,79 +32,14 @@ impl Connection {
         tls: Option<&ClientTls>,
         timeout: Duration,
     ) -> io::Result<Self> {
-        let mut opened = Err(io::ErrorKind::AddrNotAvailable.into());
-        for endpoint in wait.resolve(address).await? {
-            let tls = tls.map(|tls| tls::begin(tls.clone(), &address.to_string())).transpose()?;
-            opened = Self::open_endpoint(wait, &endpoint, tls, timeout).await;
-            if opened.is_ok() {
-                break;
-            }
-        }
-        opened
-    }
-
-    async fn open_endpoint(
-        wait: &impl Wait,
-        to: &Endpoint,
-        tls: Option<ClientConnection>,
-        timeout: Duration,
-    ) -> io::Result<Self> {
-        let socket = Rc::new(Socket::connect(to)?);
-        let mut connection = Self { socket, tls, timeout, input: Vec::new(), counts_once: false };
-        while !connection.socket.check_connected()? {
-            connection.wait_for(wait, Interest::Write).await?;
-        }
+        let connection = Connection::open(wait, address, tls, timeout).await?;
+        let mut opened = Self { connection, input: Vec::new(), counts_once: false };
         let greeting = LogCall::new(Origin { producer: Some(0), follows: false });
-        connection.send(wait, &greeting.finish()).await?;
-        match connection.receive(wait).await? {
-            Reply { verdict: Verdict::Ok, counts_once } => Ok(Self { counts_once, ..connection }),
+        opened.connection.send(wait, &greeting.finish()).await?;
+        match opened.receive(wait).await? {
+            Reply { verdict: Verdict::Ok, counts_once } => Ok(Self { counts_once, ..opened }),
             _ => Err(io::Error::other("the server takes no messages now")),
         }
-    }
-
-    async fn wait_for(&self, wait: &impl Wait, interest: Interest) -> io::Result<()> {
-        let is_ready = wait.ready(&self.socket, interest, self.timeout).await?;
-        if is_ready { Ok(()) } else { Err(io::ErrorKind::TimedOut.into()) }
-    }
-
-    /// Repeats `step` until it no longer has to wait. TLS may need the other direction first.
-    async fn transfer<T>(
-        &mut self,
-        wait: &impl Wait,
-        interest: Interest,
-        mut step: impl FnMut(&mut dyn Duplex) -> io::Result<T>,
-    ) -> io::Result<T> {
-        loop {
-            let done = match &mut self.tls {
-                Some(tls) => step(&mut rustls::Stream::new(tls, &mut Plain(&self.socket))),
-                None => step(&mut Plain(&self.socket)),
-            };
-            if !done.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
-                return done;
-            }
-            let interest = match &self.tls {
-                Some(tls) if tls.wants_write() => Interest::Write,
-                Some(tls) if tls.is_handshaking() => Interest::Read,
-                _ => interest,
-            };
-            self.wait_for(wait, interest).await?;
-        }
-    }
-
-    async fn send(&mut self, wait: &impl Wait, mut bytes: &[u8]) -> io::Result<()> {
-        // The kernel copies on the caller's time, which on a core is a slice.
-        const PIECE_BYTES: usize = 256 << 10;
-        while !bytes.is_empty() {
-            let piece = &bytes[..bytes.len().min(PIECE_BYTES)];
-            bytes = &bytes[self.transfer(wait, Interest::Write, |it| it.write(piece)).await?..];
-            if !bytes.is_empty() {
-                self.wait_for(wait, Interest::Write).await?;
-            }
-        }
-        while self.tls.as_ref().is_some_and(|tls| tls.wants_write()) {
-            self.transfer(wait, Interest::Write, |it| it.flush()).await?;
-        }
-        Ok(())
     }
 
     async fn receive(&mut self, wait: &impl Wait) -> io::Result<Reply> {
@@ -212,10 +55,8 @@ impl Connection {
                 _ => {}
             }
             let mut buffer = [0; 4096];
-            match self.transfer(wait, Interest::Read, |it| it.read(&mut buffer)).await? {
-                0 => return Err(io::Error::other("the server closed the connection")),
-                len => self.input.extend_from_slice(&buffer[..len]),
-            }
+            let len = self.connection.receive(wait, &mut buffer).await?;
+            self.input.extend_from_slice(&buffer[..len]);
         }
     }
 }
@@ -230,7 +71,7 @@ pub struct Client<W> {
     /// The server in use, or the one to try first.
     current: usize,
     tls: Option<ClientTls>,
-    connection: Option<Connection>,
+    connection: Option<Conversation>,
     return_at: Instant,
     refusing_since: Option<Instant>,
 }
@@ -298,11 +139,12 @@ impl<W: Wait> Client<W> {
         let mut failures = Vec::new();
         for at in servers {
             let opened =
-                Connection::open(&self.wait, &self.servers[at], self.tls.as_ref(), timeout).await;
+                Conversation::open(&self.wait, &self.servers[at], self.tls.as_ref(), timeout).await;
             self.return_at = Instant::now() + RETURN_EVERY;
             match opened {
-                Ok(connection) => {
-                    self.connection = Some(Connection { timeout: self.timeout, ..connection });
+                Ok(mut opened) => {
+                    opened.connection.timeout = self.timeout;
+                    self.connection = Some(opened);
                     (self.current, self.refusing_since) = (at, None);
                     return Ok(());
                 }
@@ -315,7 +157,7 @@ impl<W: Wait> Client<W> {
     /// Sends a frame that [`LogCall`] made.
     pub async fn send(&mut self, call: &[u8]) -> io::Result<()> {
         let connection = self.connection.as_mut().ok_or(io::ErrorKind::NotConnected)?;
-        let sent = connection.send(&self.wait, call).await;
+        let sent = connection.connection.send(&self.wait, call).await;
         sent.map_err(|error| self.fail(error))
     }
 

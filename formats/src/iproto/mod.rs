@@ -32,6 +32,8 @@ pub mod kind {
     pub const UNWATCH: u64 = 75;
     pub const EVENT: u64 = 76;
     pub const PUSH: u64 = 128;
+    /// Our own: after the reply, the connection is a link between members of a replica set.
+    pub const LINK: u64 = 0x5248;
     /// Set in the type of a reply that reports an error; the low bits are its code.
     pub const ERROR: u64 = 0x8000;
 }

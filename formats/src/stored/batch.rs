@@ -12,6 +12,8 @@ pub(super) const BATCH_MAGIC: &[u8; 4] = b"RHbt";
 
 /// The bytes of a batch that come before its payload.
 pub const BATCH_HEAD_BYTES: usize = FRAME_HEAD_BYTES + size_of::<ArchivedBatchHeader>();
+/// In a batch with a term, they are followed by the offset of its payload in its leader's lane.
+pub const LANE_OFFSET_BYTES: usize = 8;
 
 /// The first block of a segment. Without it a swapped segment would pass for an empty one.
 #[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +50,7 @@ pub struct BatchHeader {
     pub log: LogId,
     /// The term of the leader that wrote the batch; 0 on a server without replicas.
     pub term: u64,
-    /// Batches are numbered from 1 in each log.
+    /// The batches of a log are numbered in a row.
     pub position: u64,
     /// The last position that was durable when this batch was issued.
     pub durable: u64,
@@ -71,8 +73,19 @@ impl BatchHeader {
     /// Verifies the batch at the start of `input` and returns its header and payload.
     pub fn open(input: &[u8]) -> Result<(Self, &[u8]), Damage> {
         let body = open_frame(BATCH_MAGIC, input)?;
-        let (header, payload) =
-            body.split_at_checked(BATCH_HEAD_BYTES - FRAME_HEAD_BYTES).ok_or(Damage::CutShort)?;
-        Ok((decode_record(header)?, payload))
+        let header = body.get(..BATCH_HEAD_BYTES - FRAME_HEAD_BYTES).ok_or(Damage::CutShort)?;
+        let header: Self = decode_record(header)?;
+        Ok((header, body.get(header.head_bytes() - FRAME_HEAD_BYTES..).ok_or(Damage::CutShort)?))
+    }
+
+    /// The bytes of its batch that come before the payload.
+    pub fn head_bytes(&self) -> usize {
+        BATCH_HEAD_BYTES + if self.term == 0 { 0 } else { LANE_OFFSET_BYTES }
+    }
+
+    /// Reads it from the start of the batch, if that has a term.
+    pub fn lane_offset(&self, batch: &[u8]) -> Option<u64> {
+        let bytes = batch.get(BATCH_HEAD_BYTES..self.head_bytes())?.try_into().ok()?;
+        Some(u64::from_le_bytes(bytes))
     }
 }

@@ -101,13 +101,7 @@ impl<'a> Entry<'a> {
     /// Takes the first entry off `payload`, which must not be empty.
     #[inline]
     pub fn take(payload: &mut &'a [u8]) -> Result<Self, Damage> {
-        let (&tag, rest) = payload.split_first().ok_or(Damage::CutShort)?;
-        let mut reader = Reader::new(rest);
-        let bytes = reader
-            .uint()
-            .and_then(|len| reader.take(len as usize))
-            .map_err(|_| Damage::Undecodable)?;
-        *payload = reader.rest();
+        let (tag, bytes) = take_entry(payload)?;
         Ok(match tag {
             RUN => Self::Run(decode_record(bytes)?),
             PUT => Self::Change(Change::Put(whole_array(bytes)?)),
@@ -116,6 +110,43 @@ impl<'a> Entry<'a> {
             _ => return Err(Damage::Undecodable),
         })
     }
+}
+
+/// A run with its changes, which are not decoded yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Span {
+    pub run: Run,
+    pub count: u64,
+    /// Where the changes are in their payload.
+    pub bytes: std::ops::Range<usize>,
+}
+
+impl Span {
+    /// Passes over the changes, which is several times faster than decoding them.
+    pub fn all_in(payload: &[u8]) -> Result<Vec<Self>, Damage> {
+        let (mut spans, mut rest) = (Vec::<Self>::new(), payload);
+        while !rest.is_empty() {
+            let (tag, bytes) = take_entry(&mut rest)?;
+            let end = payload.len() - rest.len();
+            if tag == RUN {
+                spans.push(Self { run: decode_record(bytes)?, count: 0, bytes: end..end });
+            } else {
+                let last = spans.last_mut().ok_or(Damage::Undecodable)?;
+                (last.count, last.bytes.end) = (last.count + 1, end);
+            }
+        }
+        Ok(spans)
+    }
+}
+
+#[inline(always)]
+fn take_entry<'a>(payload: &mut &'a [u8]) -> Result<(u8, &'a [u8]), Damage> {
+    let (&tag, rest) = payload.split_first().ok_or(Damage::CutShort)?;
+    let mut reader = Reader::new(rest);
+    let bytes =
+        reader.uint().and_then(|len| reader.take(len as usize)).map_err(|_| Damage::Undecodable)?;
+    *payload = reader.rest();
+    Ok((tag, bytes))
 }
 
 #[inline]

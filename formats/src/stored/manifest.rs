@@ -99,6 +99,18 @@ impl Manifest {
             && self.snapshots.iter().all(snapshot)
     }
 
+    /// Leaves only the log that a copy has to replay. `end_of` says where one with no end stops.
+    pub fn cut_logs(&mut self, end_of: impl Fn(LogId) -> Option<Mark>) {
+        for log in &mut self.logs {
+            let end = log.end.or(end_of(log.id)).unwrap_or(log.replay_from);
+            (log.kept_from, log.end) = (log.replay_from, Some(end));
+            log.trim();
+            let last = log.segments.iter_mut().filter(|segment| segment.id == end.segment);
+            last.for_each(|last| last.bytes = end.offset);
+        }
+        self.logs.retain(|log| !log.segments.is_empty());
+    }
+
     /// The newest snapshot of each space.
     pub fn newest_snapshots(&self) -> Vec<SnapshotEntry> {
         let newest: std::collections::BTreeMap<_, _> =
@@ -110,9 +122,23 @@ impl Manifest {
 impl LogEntry {
     /// Forgets the segments that lie wholly outside `kept_from..end`.
     pub fn trim(&mut self) {
-        let wanted = self.kept_from.segment..=self.end.map_or(u64::MAX, |end| end.segment);
-        let spent = self.end.is_some_and(|end| end.position <= self.kept_from.position);
-        self.segments.retain(|segment| !spent && wanted.contains(&segment.id));
+        self.trim_before(u64::MAX);
+    }
+
+    /// As [`trim`](Self::trim), but covered segments stay from the id `oldest` on.
+    pub fn trim_before(&mut self, oldest: u64) {
+        let first = self.covered().last().map_or(0, |last| oldest.min(last.id + 1));
+        let wanted = first..=self.end.map_or(u64::MAX, |end| end.segment);
+        self.segments.retain(|segment| wanted.contains(&segment.id));
+    }
+
+    /// The segments that recovery does not need, because snapshots cover them.
+    pub fn covered(&self) -> &[SegmentEntry] {
+        let needed = match self.end {
+            Some(end) if end.position <= self.kept_from.position => end.segment.saturating_add(1),
+            _ => self.kept_from.segment,
+        };
+        &self.segments[..self.segments.partition_point(|segment| segment.id < needed)]
     }
 
     /// Roughly how much recovery has to read.

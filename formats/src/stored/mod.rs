@@ -5,6 +5,7 @@ pub mod category;
 pub mod change;
 pub mod journal;
 pub mod manifest;
+pub mod membership;
 pub mod messages;
 pub mod segment;
 pub mod snapshot;

@@ -12,6 +12,8 @@ pub struct Batch<'a> {
     /// Where the batch starts.
     pub mark: Mark,
     pub payload: &'a [u8],
+    /// In a replica set: the leader's term, and the payload's offset in its lane.
+    pub origin: Option<(u64, u64)>,
 }
 
 pub struct LogReader<'a> {
@@ -68,8 +70,15 @@ impl<'a> LogReader<'a> {
                         ..mark
                     };
                     self.returned_bytes = found.padded_bytes;
+                    let (retention, header) = (&self.folder.retention, found.header);
                     let batch = self.reader().await?.peek(found.bytes).await?;
-                    return Ok(Some(Batch { mark, payload: &batch[BATCH_HEAD_BYTES..] }));
+                    let payload = &batch[header.head_bytes()..];
+                    let origin = header.lane_offset(batch).map(|offset| (header.term, offset));
+                    if let Some((term, offset)) = origin {
+                        let end = offset.saturating_add(payload.len() as u64);
+                        retention.note_reached(term, header.log.number, end);
+                    }
+                    return Ok(Some(Batch { mark, payload, origin }));
                 }
                 Err(Some(damage)) if suspect.2 == Damage::CutShort => {
                     suspect = (segment.id, offset, damage)

@@ -44,10 +44,13 @@ pub(super) struct Maker {
     pub log: LogId,
     pub access: Access,
     pub first_bytes: u64,
+    pub first_position: u64,
 }
 
 pub(super) struct Supply {
-    maker: Maker,
+    pub maker: Maker,
+    /// No more segments are begun.
+    pub has_ended: bool,
     next_bytes: u64,
     ready: Option<Segment>,
     making: Option<LocalBoxFuture<'static, Result<Segment, Setback>>>,
@@ -62,6 +65,7 @@ impl Supply {
         Self {
             next_bytes: maker.first_bytes,
             maker,
+            has_ended: false,
             ready: None,
             making: None,
             needed_bytes: 0,
@@ -72,7 +76,7 @@ impl Supply {
     /// Starts on a segment that holds a batch of `batch_bytes`, unless one is ready or under way.
     pub fn order(&mut self, batch_bytes: usize) {
         self.needed_bytes = self.needed_bytes.max(batch_bytes as u64);
-        if self.ready.is_some() || self.making.is_some() {
+        if self.ready.is_some() || self.making.is_some() || self.has_ended {
             return;
         }
         let needed = std::mem::take(&mut self.needed_bytes);
@@ -94,6 +98,10 @@ impl Supply {
             }
             .boxed_local(),
         );
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.making.is_none()
     }
 
     pub fn take(&mut self) -> Option<Segment> {
@@ -162,7 +170,7 @@ impl Maker {
 
         let entry = SegmentEntry { id, bytes, block_bytes: file.block_bytes() };
         let segment = Segment { entry, file: File::open(io, path, self.access).await? };
-        let start = segment.first_mark(1);
+        let start = segment.first_mark(self.first_position);
         folder
             .update(io, |manifest| match manifest.logs.iter_mut().find(|log| log.id == self.log) {
                 Some(log) => log.segments.push(entry),

@@ -7,11 +7,14 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, MaybeDone, maybe_done};
-use roundhouse_formats::stored::batch::{BATCH_HEAD_BYTES, BatchHeader, LogId, SegmentLabel};
+use roundhouse_formats::stored::batch::{
+    BATCH_HEAD_BYTES, BatchHeader, LANE_OFFSET_BYTES, LogId, SegmentLabel,
+};
 use roundhouse_formats::stored::manifest::Mark;
 use roundhouse_perf::distribution::Distribution;
 
 use super::segments::{Maker, Segment, Supply};
+use super::tap::{Origin, Tapped};
 use crate::folder::Folder;
 use crate::{Access, Blocks, Fault, File, Flush, Io};
 
@@ -76,6 +79,9 @@ type Work<T> = LocalBoxFuture<'static, Result<T, Fault>>;
 struct Write {
     work: MaybeDone<Work<Blocks>>,
     issued: Duration,
+    /// The batch's size before its padding, and the lane's offset after it.
+    bytes: usize,
+    lane_end: u64,
     end: Mark,
 }
 
@@ -85,6 +91,12 @@ pub struct Log {
     id: LogId,
     durability: Durability,
     supply: Supply,
+    /// In a replica set, a batch is committed only once its tap says so too.
+    tapped: Option<Tapped>,
+    /// The size of an empty batch.
+    head_bytes: usize,
+    /// What a log that was shut says to every append.
+    refusal: Option<NoRoom>,
     /// Where the open batch will be written.
     tail: Option<(Segment, u64)>,
     open: Blocks,
@@ -122,7 +134,7 @@ impl Log {
         durability: Durability,
         first_segment_bytes: u64,
     ) -> Self {
-        let id = LogId { epoch: folder.epoch, number };
+        let id = LogId { epoch: folder.epoch(), number };
         let access = if durability == Durability::Synced {
             Access::Overwrite
         } else {
@@ -134,6 +146,7 @@ impl Log {
             log: id,
             access,
             first_bytes: first_segment_bytes,
+            first_position: 1,
         };
         Self {
             io,
@@ -141,6 +154,9 @@ impl Log {
             id,
             durability,
             supply: Supply::new(maker),
+            tapped: None,
+            head_bytes: BATCH_HEAD_BYTES,
+            refusal: None,
             tail: None,
             open: Blocks::zeroed(BATCH_HEAD_BYTES),
             open_position: 1,
@@ -157,6 +173,28 @@ impl Log {
             timer: None,
             meters: LogMeters::default(),
         }
+    }
+
+    /// Refuses appends from now on, and returns whether all is committed, sealed and at rest. If
+    /// not, it will be.
+    pub fn shut(&mut self, refusal: NoRoom) -> bool {
+        (self.refusal, self.open_bytes_max, self.supply.has_ended) = (Some(refusal), 0, true);
+        self.seal() && self.supply.is_idle()
+    }
+
+    /// Goes on as a new log of the folder's present epoch, which holds part of a lane. Positions
+    /// go on too, so that what has waited for an earlier one need not know.
+    pub fn reopen(&mut self, origin: Origin) {
+        assert!(self.shut(NoRoom::Busy), "only a log at rest is reopened");
+        assert_eq!(self.durability, Durability::Synced, "only what is synced is shipped");
+        self.id.epoch = self.folder.epoch();
+        let maker = self.supply.maker.clone();
+        self.supply =
+            Supply::new(Maker { log: self.id, first_position: self.open_position, ..maker });
+        self.tapped = Some(Tapped { origin, unconfirmed: VecDeque::new() });
+        (self.tail, self.refusal) = (None, None);
+        self.head_bytes = BATCH_HEAD_BYTES + LANE_OFFSET_BYTES;
+        self.open.resize(self.head_bytes);
     }
 
     pub fn id(&self) -> LogId {
@@ -179,9 +217,13 @@ impl Log {
         Committed(position_before(self.committed))
     }
 
-    /// Where the durable batches end, once there are any.
+    /// Where the batches end that are both durable and committed, once there are any.
     pub fn durable_end(&self) -> Option<Mark> {
-        self.durable
+        self.safe().filter(|end| end.position > self.supply.maker.first_position)
+    }
+
+    fn safe(&self) -> Option<Mark> {
+        if self.tapped.is_some() { self.committed } else { self.durable }
     }
 
     pub fn written_bytes(&self) -> u64 {
@@ -197,22 +239,24 @@ impl Log {
         LogMeters { is_full: self.cannot_grow(), ..self.meters.clone() }
     }
 
-    /// Whether all up to `position` is synced. If not, it will be, whatever the durability.
+    /// Whether all up to `position` is synced and committed. If not, it will be, whatever the durability.
     pub fn make_durable(&mut self, position: u64) -> bool {
         self.sync_wanted_to = self.sync_wanted_to.max(position);
-        position <= position_before(self.durable)
+        position <= position_before(self.safe())
     }
 
     /// Whether all is synced and vouched for by a seal. If not, it will be.
     pub fn seal(&mut self) -> bool {
-        if self.make_durable(self.last_position()) && self.sealed < self.last_payload {
+        self.make_durable(self.last_position());
+        let is_synced = self.last_position() <= position_before(self.durable);
+        if is_synced && self.sealed < self.last_payload {
             self.issue();
         }
         self.make_durable(self.open_position - 1) && !self.has_payload()
     }
 
     fn has_payload(&self) -> bool {
-        self.open.len() > BATCH_HEAD_BYTES
+        self.open.len() > self.head_bytes
     }
 
     /// Makes sure that appends of `bytes` in all will go into one batch, and that it has its place
@@ -224,13 +268,14 @@ impl Log {
 
     #[cold]
     fn make_room(&mut self, bytes: usize) -> Result<(), NoRoom> {
+        self.refusal.clone().map_or(Ok(()), Err)?;
         if self.has_payload() {
             if self.writes.len() >= WRITES_IN_FLIGHT_MAX {
                 return Err(NoRoom::Busy);
             }
             self.issue();
         }
-        let needed = BATCH_HEAD_BYTES + bytes;
+        let needed = self.head_bytes + bytes;
         loop {
             let room = self.tail.as_ref().map_or(0, |(segment, offset)| segment.room_at(*offset));
             if needed <= room {
@@ -263,14 +308,20 @@ impl Log {
         }
         let mut batch =
             std::mem::replace(&mut self.open, self.spare_buffers.pop().unwrap_or_default());
-        self.open.resize(BATCH_HEAD_BYTES);
+        self.open.resize(self.head_bytes);
         self.open_position += 1;
         self.open_bytes_max = 0;
         self.sealed = durable;
 
         let (segment, offset) = self.tail.as_mut().expect("room was reserved");
         let label = SegmentLabel { store: self.folder.store, segment: segment.entry.id };
-        BatchHeader { label, log: self.id, term: 0, position, durable }.seal(&mut batch);
+        let (bytes, mut term, mut lane_end) = (batch.len(), 0, 0);
+        if let Some(Tapped { origin, .. }) = &mut self.tapped {
+            batch[BATCH_HEAD_BYTES..self.head_bytes].copy_from_slice(&origin.offset.to_le_bytes());
+            origin.offset += (bytes - self.head_bytes) as u64;
+            (term, lane_end) = (origin.term, origin.offset);
+        }
+        BatchHeader { label, log: self.id, term, position, durable }.seal(&mut batch);
         // Padding keeps the next write off a block that holds acknowledged data.
         batch.resize(batch.len().next_multiple_of(segment.entry.block_bytes as usize));
         let (start, len) = (*offset, batch.len() as u64);
@@ -286,6 +337,8 @@ impl Log {
         self.writes.push_back(Write {
             work,
             issued: self.io.now(),
+            bytes,
+            lane_end,
             end: Mark { position: position + 1, segment: label.segment, offset: *offset },
         });
         if *offset > segment.entry.bytes / 8 {
@@ -325,22 +378,30 @@ impl Log {
         {
             let MaybeDone::Done(written) = write.work else { unreachable!("checked above") };
             let buffer = written?;
+            match &mut self.tapped {
+                None => self.committed = Some(write.end),
+                Some(Tapped { origin, unconfirmed }) => {
+                    origin.tap.synced(self.id, &buffer[self.head_bytes..write.bytes], write.end);
+                    unconfirmed.push_back((write.lane_end, write.end));
+                }
+            }
             if buffer.capacity() <= 2 * BATCH_BYTES_MAX {
                 self.spare_buffers.push(buffer);
             }
-            self.committed = Some(write.end);
             if self.durability == Durability::Synced {
-                self.durable = self.committed;
+                self.durable = Some(write.end);
                 self.meters.note_sync(write.issued, self.io.now());
             }
         }
-        Ok(self.writes.len() < before)
+        let confirmed = self.tapped.as_mut().and_then(|it| it.take_confirmed(context.waker()));
+        self.committed = confirmed.or(self.committed);
+        Ok(self.writes.len() < before || confirmed.is_some())
     }
 
     fn poll_sync(&mut self, context: &mut Context<'_>) -> Result<bool, Fault> {
         // A finished segment is synced in any mode, which bounds the open files.
         let wanted = self.sync_wanted_to > position_before(self.durable) || self.unsynced.len() > 1;
-        if self.syncing.is_none() && wanted && self.committed != self.durable {
+        if self.syncing.is_none() && wanted && self.committed != self.safe() {
             let (files, end): (Vec<_>, _) =
                 (self.unsynced.iter().map(|(file, _)| file.clone()).collect(), self.committed);
             let sync = async move {

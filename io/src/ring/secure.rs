@@ -144,6 +144,11 @@ impl SecureSockets {
         }
     }
 
+    /// As [`Sockets::sever`].
+    pub fn sever(&mut self, id: SocketId) {
+        self.sockets.sever(id);
+    }
+
     /// As [`Sockets::close`].
     pub fn close(&mut self, id: SocketId) {
         if !self.take_leave(id, Phase::Closing) {

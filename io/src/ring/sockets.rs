@@ -178,6 +178,12 @@ impl Sockets {
         let _ = socket::shutdown(self.sockets[id].fd.as_raw_fd(), Shutdown::Write);
     }
 
+    /// Breaks the connection as its peer could: nothing more is sent, and it ends.
+    pub fn sever(&mut self, id: SocketId) {
+        // This fails only if the peer is gone already.
+        let _ = socket::shutdown(self.sockets[id].fd.as_raw_fd(), Shutdown::Both);
+    }
+
     /// Drops what is still queued. No more events arrive for the socket.
     pub fn close(&mut self, id: SocketId) {
         self.set_paused(id, true);

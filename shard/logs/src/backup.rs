@@ -67,7 +67,7 @@ pub(crate) async fn write_store(
 ) -> Result<u64, Fault> {
     let dir = segments::dir(to);
     io.sync_dir(&dir).await.at("sync", &dir)?;
-    let (store, instance, epoch) = (from.store, from.instance, from.epoch);
+    let (store, instance, epoch) = (from.store, from.instance, from.epoch());
     let manifest =
         Manifest { store, instance, epoch, next_file: from.new_file_id(), ..Manifest::default() };
     let (count, mut frames) = (states.len() as u64, Vec::new());
@@ -75,7 +75,7 @@ pub(crate) async fn write_store(
     let copy = Folder::new(to, manifest.clone());
     let entry = write_states(io, &copy, 0, &(count, frames)).await?;
     let manifest = Manifest {
-        epoch: copy.epoch,
+        epoch: copy.epoch(),
         next_file: copy.new_file_id(),
         snapshots: vec![entry],
         ..manifest

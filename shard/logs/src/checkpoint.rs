@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use roundhouse_formats::stored::batch::LogId;
 use roundhouse_formats::stored::category::{CheckpointHeader, Segment};
 use roundhouse_formats::stored::manifest::{Manifest, Mark, SnapshotEntry};
 use roundhouse_formats::stored::segment::Place;
@@ -67,6 +68,9 @@ impl Collector {
                 self.at_most(LOOK_EVERY, checkpoints.wanted.notified()).await;
                 is_idle = journaled() == before;
             }
+            while self.shared.folder.retention.defers_checkpoints() {
+                self.io.sleep(RETRY_AFTER).await;
+            }
             let mut is_due = checkpoints.is_wanted.get()
                 || is_idle && journaled() - checkpoints.last_bytes.get() >= IDLE_JOURNAL_BYTES
                 || !checkpoints.spent.borrow().is_empty();
@@ -96,13 +100,16 @@ impl Collector {
         let _alone = checkpoints.running.lock().await;
         checkpoints.is_wanted.set(false);
         checkpoints.last_bytes.set(self.journal.borrow().written_bytes());
-        let mark = self.journal.borrow().durable_end();
+        let (epoch, journal) = (folder.epoch(), self.journal.borrow().id());
+        let mark = self.journal.borrow().durable_end().map(|mark| (journal, mark));
         self.flush_tails().await?;
 
         let (mut count, mut states) = (0, Vec::new());
         let capture = async |category: &Rc<Category>| {
             self.set_aside_spent_segments(category);
-            let as_of = (folder.epoch, self.journal.borrow().open_position());
+            // A replica's mirrors are replayed from a point that every core has passed.
+            let journal = self.journal.borrow();
+            let as_of = (journal.id().epoch, journal.open_position()).max((folder.epoch(), 0));
             category.to_stored(as_of).append(&mut states);
             count += 1;
         };
@@ -113,10 +120,10 @@ impl Collector {
         self.io.sync_dir(&dir).await.at("sync", &dir).map_err(Setback::Fatal)?;
 
         let states = (count, states);
-        let seat = self.journal.borrow().id().number;
-        let entry = write_states(&self.io, folder, seat, &states).await?;
+        let entry = write_states(&self.io, folder, journal.number, &states).await?;
+        let entry = SnapshotEntry { number: epoch, ..entry };
         let published =
-            folder.update(&self.io, |manifest| self.publish(manifest, entry, mark)).await;
+            folder.publish(&self.io, |manifest| self.publish(manifest, entry, mark)).await;
         if let Err(Setback::Harmless(_)) = published {
             folder.discard(&self.io, Kind::Snapshot, entry.id).await;
         }
@@ -178,21 +185,24 @@ impl Collector {
         self.checkpoints.spent.borrow_mut().extend(state.segments.extract_if(..closed, is_spent));
     }
 
-    fn publish(&self, manifest: &mut Manifest, entry: SnapshotEntry, mark: Option<Mark>) {
-        let journal = self.journal.borrow().id();
+    fn publish(&self, manifest: &mut Manifest, entry: SnapshotEntry, mark: Option<(LogId, Mark)>) {
         manifest.snapshots.retain(|old| (old.space, old.number) != (entry.space, entry.number));
         manifest.snapshots.push(entry);
-        if let Some((log, mark)) = manifest.logs.iter_mut().find(|log| log.id == journal).zip(mark)
+        if let Some((journal, mark)) = mark
+            && let Some(log) = manifest.logs.iter_mut().find(|log| log.id == journal)
         {
             (log.kept_from, log.replay_from) = (mark, mark);
         }
         // An earlier run's files may hold categories of any core of this one.
-        let is_current = |entry: &SnapshotEntry| entry.number == journal.epoch;
+        let is_current = |other: &SnapshotEntry| other.number == entry.number;
         if manifest.snapshots.iter().filter(|it| is_current(it)).count()
             == self.shared.settings.cores
         {
-            manifest.snapshots.retain(is_current);
-            manifest.logs.retain(|log| log.id.epoch == journal.epoch);
+            manifest.snapshots.retain(|other| other.number >= entry.number);
+            for log in manifest.logs.iter_mut().filter(|log| log.id.epoch < entry.number) {
+                let end = log.end.expect("an earlier epoch's logs have ended");
+                (log.kept_from, log.replay_from) = (end, end);
+            }
         }
     }
 }
@@ -216,7 +226,7 @@ pub(crate) async fn write_states(
         writer.append(states).await?;
         let bytes = writer.finish().await?;
         io.sync_dir(&dir).await.at("sync", &dir)?;
-        Ok(SnapshotEntry { id, bytes, space: seat.into(), number: folder.epoch, tuple_bytes: 0 })
+        Ok(SnapshotEntry { id, bytes, space: seat.into(), number: folder.epoch(), tuple_bytes: 0 })
     };
     let written = written.await;
     if written.is_err() {

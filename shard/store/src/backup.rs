@@ -23,18 +23,10 @@ impl Core {
         self.pause_writes(false).await;
 
         let folder = &self.shared.folder;
-        let mut manifest = folder.manifest().await;
+        let (mut manifest, mirrors) =
+            folder.manifest_with(|| folder.retention.mirrors().clone()).await;
         manifest.snapshots = manifest.newest_snapshots();
-        for log in &mut manifest.logs {
-            let end = log.end.or(cut.of(log.id)).unwrap_or(log.replay_from);
-            (log.kept_from, log.end) = (log.replay_from, Some(end));
-            log.trim();
-            log.segments
-                .iter_mut()
-                .filter(|segment| segment.id == end.segment)
-                .for_each(|last| last.bytes = end.offset);
-        }
-        manifest.logs.retain(|log| !log.segments.is_empty());
+        manifest.cut_logs(|log| mirrors.get(&log).map_or(cut.of(log), |mirror| mirror.synced));
         Ok(folder.copy(&self.io, &manifest, to).await?)
     }
 }

@@ -26,12 +26,15 @@ use crate::core::{FIRST, Message};
 const SNAPSHOT_VIEW: ViewId = u64::MAX - 1;
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
-/// Where each core's log was durable to, for those that have been written.
-pub(crate) struct Cut(Vec<(LogId, Mark)>);
+/// Where each log of an epoch was durable and applied to, for those that have been written.
+pub(crate) struct Cut {
+    epoch: u64,
+    marks: Vec<(LogId, Mark)>,
+}
 
 impl Cut {
     pub fn of(&self, log: LogId) -> Option<Mark> {
-        self.0.iter().find(|(id, _)| *id == log).map(|(_, mark)| *mark)
+        self.marks.iter().find(|(id, _)| *id == log).map(|(_, mark)| *mark)
     }
 }
 
@@ -50,6 +53,8 @@ type Frozen = Result<(SnapshotHeader, u64, usize), Saved>;
 impl Core {
     /// Waits until all that each core has logged is durable. `seal` also vouches for the last batches.
     pub(crate) async fn cut(&self, seal: bool) -> Cut {
+        let folder = &self.shared.folder;
+        let (epoch, mirrors) = (folder.epoch(), folder.retention.mirrors().clone());
         let marks = self.call_all(async move |core| {
             let position = core.state.borrow().log.writer.last_position();
             core.durable(position).await;
@@ -57,7 +62,8 @@ impl Core {
             let writer = &core.state.borrow().log.writer;
             writer.durable_end().map(|mark| (writer.id(), mark))
         });
-        Cut(marks.await.into_iter().flatten().collect())
+        let applied = mirrors.into_iter().map(|(id, mirror)| Some((id, mirror.applied?)));
+        Cut { epoch, marks: marks.await.into_iter().chain(applied).flatten().collect() }
     }
 
     /// Makes writes on every core wait, or lets them go on.
@@ -155,7 +161,7 @@ impl Core {
         let dir = Kind::Snapshot.dir(folder.root());
         self.io.sync_dir(&dir).await.at("sync", &dir)?;
         folder
-            .update(&self.io, |manifest| {
+            .publish(&self.io, |manifest| {
                 let mut kept = foldhash::HashMap::<u64, usize>::default();
                 let newest_first = manifest.snapshots.iter().chain(written).rev().filter(|entry| {
                     let copies = kept.entry(entry.space).or_default();
@@ -167,8 +173,7 @@ impl Core {
                 for log in &mut manifest.logs {
                     log.kept_from = log.replay_from;
                     // A shutdown may have ended this run's logs since the cut, well past it.
-                    let covered =
-                        if log.id.epoch == folder.epoch { cut.of(log.id) } else { log.end };
+                    let covered = if log.id.epoch >= cut.epoch { cut.of(log.id) } else { log.end };
                     log.replay_from = covered.unwrap_or(log.replay_from);
                 }
             })
@@ -299,15 +304,16 @@ impl Core {
         let grown = log.writer.written_bytes() - log.reported_bytes;
         if grown > self.shared.settings.snapshot_log_bytes.min(64 << 20) / 64 {
             log.reported_bytes += grown;
-            let spend = |left: u64| Some(left.saturating_sub(grown));
-            if self
-                .shared
-                .log_allowance
-                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend)
-                .is_ok_and(|left| left <= grown)
-            {
-                self.mailbox.send(FIRST, Message::Nudge);
-            }
+            self.spend_log_allowance(grown);
+        }
+    }
+
+    pub fn spend_log_allowance(&self, bytes: u64) {
+        let (allowance, spend) =
+            (&self.shared.log_allowance, |left: u64| Some(left.saturating_sub(bytes)));
+        let before = allowance.fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend);
+        if before.is_ok_and(|left| left <= bytes) {
+            self.mailbox.send(FIRST, Message::Nudge);
         }
     }
 
@@ -339,6 +345,9 @@ impl Core {
                 if !expired {
                     continue;
                 }
+            }
+            while self.shared.folder.retention.defers_checkpoints() {
+                self.io.sleep(RETRY_AFTER).await;
             }
             match self.checkpoint().await {
                 Ok(()) => tracing::info!("took a snapshot"),
