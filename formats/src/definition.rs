@@ -61,6 +61,14 @@ pub struct FieldDef {
     pub name: String,
     pub kind: FieldType,
     pub nullable: bool,
+    /// The size of an integer in the 2011 protocol: 1, 2, 4 or 8.
+    pub legacy_bytes: Option<u8>,
+}
+
+impl FieldDef {
+    pub fn new(name: impl Into<String>, kind: FieldType, nullable: bool) -> Self {
+        Self { name: name.into(), kind, nullable, legacy_bytes: None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
@@ -108,6 +116,10 @@ pub struct SpaceDef {
     /// In order of id; the primary index has id 0.
     pub indexes: Vec<IndexDef>,
     pub auto_increment: Option<AutoIncrement>,
+    /// The field, counted from 0, that says when a tuple expires.
+    pub expires: Option<u32>,
+    /// It drops little-used tuples when memory is short.
+    pub evicts: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -156,6 +156,25 @@ fn compare_keys(a: Token, b: Token) -> Ordering {
     })
 }
 
+/// The deadline of what does not expire.
+pub const NEVER: u64 = u64::MAX;
+
+/// The deadline that a datetime or a number of seconds stands for, in milliseconds since 1970.
+/// Zero and null are [`NEVER`].
+#[inline]
+pub fn deadline_ms(token: Token) -> u64 {
+    let seconds = match token {
+        Token::Uint(0) => return NEVER,
+        Token::Uint(seconds) => return seconds.saturating_mul(1000),
+        Token::F64(seconds) => Some(seconds),
+        Token::Ext(DATETIME_EXTENSION, payload) => {
+            Datetime::decode(payload).map(|at| at.seconds as f64 + f64::from(at.nanos) / 1e9)
+        }
+        _ => Number::of(token).map(Number::to_float),
+    };
+    seconds.filter(|seconds| seconds.abs() > 0.0).map_or(NEVER, |at| (at * 1000.0 + 0.5) as u64)
+}
+
 /// Values that [`compare`] as equal hash equally.
 #[inline]
 pub fn hash(token: Token, hasher: &mut impl Hasher) {

@@ -52,6 +52,8 @@ pub trait Platform {
     fn ready(&self, socket: Rc<Socket>, interest: Interest) -> Op<()>;
     /// The time since some fixed moment. It never goes back.
     fn now(&self) -> Duration;
+    /// The time since 1970 began in UTC.
+    fn wall_time(&self) -> Duration;
     /// The CPU time that this thread has used.
     fn cpu_time(&self) -> Duration;
     /// Unpredictable, except in a simulation.

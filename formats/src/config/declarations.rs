@@ -21,6 +21,9 @@ pub struct SpaceDeclaration {
     pub id: Option<u32>,
     pub core: Option<u32>,
     pub temporary: bool,
+    /// The field that holds the deadline, counted from 0.
+    pub expires: Option<u32>,
+    pub evicts: bool,
     /// `None` leaves the format as it is.
     pub format: Option<Vec<FieldDef>>,
     /// The first is the primary index.
@@ -63,6 +66,9 @@ pub(super) struct SpaceTable {
     core: Option<u32>,
     #[serde(default)]
     temporary: bool,
+    expires: Option<Spanned<String>>,
+    #[serde(default)]
+    evict: bool,
     format: Option<Vec<FieldTable>>,
     #[serde(default)]
     index: Vec<IndexTable>,
@@ -75,6 +81,7 @@ struct FieldTable {
     r#type: Option<Spanned<String>>,
     #[serde(default)]
     is_nullable: bool,
+    legacy_bytes: Option<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -148,7 +155,13 @@ fn space(table: &SpaceTable) -> Result<SpaceDeclaration, Mistake> {
         return Err((index.name.span(), "only a space's first index can auto_increment".into()));
     }
     let fields = table.format.iter().flatten().map(field).collect::<Result<Vec<_>, _>>()?;
+    let expires = table
+        .expires
+        .as_ref()
+        .map(|name| field_named(&fields, name.get_ref()).map_err(|message| (name.span(), message)));
     Ok(SpaceDeclaration {
+        expires: expires.transpose()?.map(|field| field as u32),
+        evicts: table.evict,
         name: table.name.to_string(),
         id: table.id,
         core: table.core,
@@ -164,7 +177,13 @@ fn field(table: &FieldTable) -> Result<FieldDef, Mistake> {
         name: table.name.to_string(),
         kind: table.r#type.as_ref().map_or(Ok(FieldType::Any), field_type)?,
         nullable: table.is_nullable,
+        legacy_bytes: table.legacy_bytes,
     })
+}
+
+fn field_named(fields: &[FieldDef], name: &str) -> Result<usize, String> {
+    (fields.iter().position(|field| field.name == name))
+        .ok_or_else(|| format!("the space's format has no field `{name}`"))
 }
 
 fn field_type(name: &Spanned<String>) -> Result<FieldType, Mistake> {
@@ -197,8 +216,7 @@ fn index(table: &IndexTable, fields: &[FieldDef]) -> Result<IndexDeclaration, Mi
 fn part(written: &Spanned<Part>, fields: &[FieldDef]) -> Result<KeyPart, Mistake> {
     let Part(table) = written.get_ref();
     let field = match &table.field {
-        FieldRef::Name(name) => (fields.iter().position(|field| field.name == *name))
-            .ok_or_else(|| format!("the space's format has no field `{name}`")),
+        FieldRef::Name(name) => field_named(fields, name),
         FieldRef::Number(number @ 1..=0xffff_ffff) => Ok(*number as usize - 1),
         FieldRef::Number(number) => Err(format!("there is no field {number}: they count from 1")),
     }

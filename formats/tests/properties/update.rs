@@ -6,7 +6,7 @@ use roundhouse_formats::update::{OPERATIONS_MAX, update};
 use crate::generate::{datetime_of, decimal_of, for_seeds};
 
 fn updated(tuple: &Value, ops: Value) -> Result<Value, u32> {
-    let field = |name: &str, kind| FieldDef { name: name.into(), kind, nullable: false };
+    let field = |name: &str, kind| FieldDef::new(name, kind, false);
     let fields = [field("id", FieldType::Any), field("a.b", FieldType::Double)];
     let mut out = Vec::new();
     update(&encode(tuple), &encode(&ops), 1, &fields, &mut out).map_err(|error| error.code().0)?;

@@ -137,6 +137,10 @@ impl Platform for Rc<Ring> {
         clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has this clock").into()
     }
 
+    fn wall_time(&self) -> Duration {
+        clock_gettime(ClockId::CLOCK_REALTIME).expect("Linux has this clock").into()
+    }
+
     fn cpu_time(&self) -> Duration {
         clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).expect("Linux has this clock").into()
     }

@@ -99,6 +99,10 @@ impl Platform for Machine {
         self.0.borrow().agenda.now
     }
 
+    fn wall_time(&self) -> Duration {
+        Duration::from_secs(1_800_000_000) + self.now()
+    }
+
     /// Each look at this clock moves it, so that a slice of work ends at a random point.
     fn cpu_time(&self) -> Duration {
         let World { random, cpu_time, .. } = &mut *self.0.borrow_mut();

@@ -18,8 +18,8 @@ use crate::encode::{encode, encode_rest, encode_tuple, with_buffer};
 use crate::state::Module;
 use crate::{Options, Outcome, Stack};
 
-/// The format of a tuple whose fields have no names.
-pub const NO_FORMAT: u32 = 0;
+/// The format of a tuple whose fields have no names. No space can have this id.
+pub const NO_FORMAT: u32 = 256;
 
 pub(crate) const MODULE: Module = Module {
     name: c"internal.tuple",

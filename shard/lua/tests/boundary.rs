@@ -20,7 +20,7 @@ fn run(native: Native, source: &str) {
 }
 
 fn push_row(stack: Stack) -> roundhouse_lua::Outcome {
-    let field = |name: &str| FieldDef { name: name.into(), kind: FieldType::Any, nullable: true };
+    let field = |name: &str| FieldDef::new(name, FieldType::Any, true);
     tuple::set_format(stack, 512, &["id", "name", "update", "tags"].map(field));
     let tags = roundhouse_formats::tuple!["a", "b"];
     tuple::push(stack, &msgpack::encode(&roundhouse_formats::tuple![7, "Ann", false, tags]), 512);

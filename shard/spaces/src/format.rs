@@ -49,7 +49,7 @@ impl Format {
             .values()
             .filter(|rule| rule.kind == FieldType::Double && rule.field < TYPED_BY_INDEX_MAX)
         {
-            let unnamed = FieldDef { name: String::new(), kind: FieldType::Any, nullable: true };
+            let unnamed = FieldDef::new("", FieldType::Any, true);
             fields.resize(fields.len().max(rule.field as usize + 1), unnamed);
             fields[rule.field as usize].kind = rule.kind;
         }

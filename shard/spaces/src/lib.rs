@@ -1,11 +1,13 @@
 //! Spaces in memory, and the schema that describes them. Nothing here does I/O.
 
 pub mod data;
+mod deadlines;
 mod format;
 mod index;
 mod key;
 mod memory;
 mod pending;
+mod recency;
 pub mod schema;
 mod sequence;
 mod space;
@@ -13,6 +15,7 @@ mod tuples;
 mod view;
 mod watch;
 
+pub use deadlines::Clock;
 pub use memory::{Garbage, Memory};
 pub use sequence::Sequence;
 pub use space::{Journal, Limits, Loader, Lookup, Reading, Selected, Space, Stream, Write};

@@ -4,7 +4,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use roundhouse_formats::{Result, refuse};
 
+use crate::deadlines::Deadlines;
 use crate::index::Index;
+use crate::recency::Recency;
 use crate::tuples::Tuples;
 
 /// Counts whole pages and nodes, so cores write to it rarely.
@@ -12,11 +14,14 @@ use crate::tuples::Tuples;
 pub struct Memory {
     limit: AtomicUsize,
     used: AtomicUsize,
+    /// The part of `used` that is in spaces that evict, and how many those are.
+    evictable: AtomicUsize,
+    evicting_spaces: AtomicUsize,
 }
 
 impl Memory {
     pub fn new(limit: usize) -> Self {
-        Self { limit: limit.into(), used: AtomicUsize::new(0) }
+        Self { limit: limit.into(), used: 0.into(), evictable: 0.into(), evicting_spaces: 0.into() }
     }
 
     pub fn limit(&self) -> usize {
@@ -44,8 +49,22 @@ impl Memory {
         Ok(())
     }
 
-    pub(crate) fn recharge(&self, from: usize, to: usize) {
+    /// What the spaces that evict hold.
+    pub fn evictable(&self) -> usize {
+        self.evictable.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn mean_evictable(&self) -> usize {
+        self.evictable() / self.evicting_spaces.load(Ordering::Relaxed).max(1)
+    }
+
+    pub(crate) fn recharge(&self, from: usize, to: usize, is_evictable: bool) {
         self.used.fetch_add(to.wrapping_sub(from), Ordering::Relaxed);
+        if is_evictable {
+            self.evictable.fetch_add(to.wrapping_sub(from), Ordering::Relaxed);
+            let change = usize::from(to > 0).wrapping_sub((from > 0).into());
+            self.evicting_spaces.fetch_add(change, Ordering::Relaxed);
+        }
     }
 }
 
@@ -55,6 +74,8 @@ impl Memory {
 pub struct Garbage {
     pub(crate) tuples: Tuples,
     pub(crate) indexes: Vec<Index>,
+    pub(crate) deadlines: Option<Deadlines>,
+    pub(crate) recency: Option<Recency>,
 }
 
 impl Garbage {
@@ -62,7 +83,11 @@ impl Garbage {
     pub fn shed(&mut self) -> bool {
         let mut bytes = 0;
         for _ in 0..512 {
-            match self.indexes.iter_mut().find_map(Index::shed).or_else(|| self.tuples.shed()) {
+            let freed = (self.indexes.iter_mut().find_map(Index::shed))
+                .or_else(|| self.tuples.shed())
+                .or_else(|| self.deadlines.as_mut()?.shed())
+                .or_else(|| self.recency.as_mut()?.shed());
+            match freed {
                 Some(freed) if bytes < 1 << 20 => bytes += freed,
                 Some(_) => break,
                 None => return true,

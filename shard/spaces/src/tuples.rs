@@ -1,6 +1,7 @@
 //! The tuple allocator: pages of equal slots, which belong to one space and move with it.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 const SLOT_BITS: u32 = 12;
 const PAGE_BYTES_MAX: usize = 64 << 10;
@@ -21,12 +22,17 @@ impl Handle {
     pub const BITS: u32 = 40;
 
     #[inline]
-    fn page(self) -> usize {
+    pub fn new(page: usize, slot: usize) -> Self {
+        Self((page as u64) << SLOT_BITS | slot as u64)
+    }
+
+    #[inline]
+    pub fn page(self) -> usize {
         (self.0 >> SLOT_BITS) as usize
     }
 
     #[inline]
-    fn slot(self) -> usize {
+    pub fn slot(self) -> usize {
         self.0 as usize % (1 << SLOT_BITS)
     }
 }
@@ -269,10 +275,35 @@ impl Tuples {
             self.sparse = false;
             return Vec::new();
         };
-        let occupancy = &self.occupancy[page as usize];
-        let used =
-            (0..occupancy.slots).filter(|slot| occupancy.free[slot / 64] >> (slot % 64) & 1 == 0);
-        used.take(count).map(|slot| Handle(u64::from(page) << SLOT_BITS | slot as u64)).collect()
+        self.stored(page as usize, 0..usize::MAX).take(count).collect()
+    }
+
+    /// As [`stragglers`](Self::stragglers), from any page whose tuples fit into the others.
+    pub fn of_spare_page(&self, count: usize) -> Vec<Handle> {
+        let spare = self.classes.iter().filter(|class| class.open.len() > 1).find_map(|class| {
+            let page = *class.open.last()? as usize;
+            (class.free_slots >= self.slots(page)).then_some(page)
+        });
+        spare.into_iter().flat_map(|page| self.stored(page, 0..usize::MAX)).take(count).collect()
+    }
+
+    /// Pages are numbered below this. Some of them may be unused, and have no slots.
+    pub fn pages(&self) -> usize {
+        self.pages.len()
+    }
+
+    #[inline]
+    pub fn slots(&self, page: usize) -> usize {
+        self.occupancy[page].slots
+    }
+
+    /// The tuples in those of `slots` that the page has.
+    #[inline]
+    pub fn stored(&self, page: usize, slots: Range<usize>) -> impl Iterator<Item = Handle> {
+        let occupancy = &self.occupancy[page];
+        (slots.start..slots.end.min(occupancy.slots))
+            .filter(|slot| occupancy.free[slot / 64] >> (slot % 64) & 1 == 0)
+            .map(move |slot| Handle::new(page, slot))
     }
 
     /// Frees one page of a store that is being thrown away, and returns its size.

@@ -87,7 +87,7 @@ impl Core {
             scratch: Vec::new(),
             requests_served: 0,
         };
-        Rc::new(Self {
+        let core = Rc::new(Self {
             io,
             snapshot_interval: shared.settings.snapshot_interval.into(),
             shared,
@@ -102,7 +102,9 @@ impl Core {
             slice_max: Cell::default(),
             checkpoint_lock: AsyncMutex::new(()),
             schema_lock: AsyncMutex::new(()),
-        })
+        });
+        core.spawn(core.clone().remove_tuples());
+        core
     }
 
     #[inline]
@@ -129,6 +131,7 @@ impl Core {
     pub fn begin_turn(self: &Rc<Self>, context: &mut Context<'_>) -> Result<(), Fault> {
         self.waker.get_or_init(|| context.waker().clone());
         self.turn_began.set(self.io.now());
+        self.shared.limits.clock.set(self.io.wall_time());
         if self.state.borrow_mut().log.writer.poll(context)? {
             self.release_held();
         }

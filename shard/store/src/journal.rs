@@ -120,6 +120,11 @@ impl Journal for SpaceLog {
     }
 
     #[inline]
+    fn is_final(&self) -> bool {
+        true
+    }
+
+    #[inline]
     fn record(&mut self, stream: &mut Stream, write: Write<'_>) -> Result<u64> {
         if write.def.temporary && write.sequence.is_none() {
             return Ok(0);

@@ -7,6 +7,7 @@ mod catalog;
 mod checkpoint;
 mod client;
 mod core;
+mod expiry;
 mod journal;
 mod lease;
 pub mod meters;

@@ -98,6 +98,8 @@ pub struct SpaceMeters {
     pub memory_bytes: usize,
     pub requests: u64,
     pub changes: u64,
+    pub expired: u64,
+    pub evicted: u64,
 }
 
 impl Core {
@@ -130,6 +132,8 @@ impl Core {
             memory_bytes: space.memory_bytes(),
             requests: space.requests,
             changes: space.stream.number,
+            expired: space.expired,
+            evicted: space.evicted,
         })
     }
 }

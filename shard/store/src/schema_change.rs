@@ -302,8 +302,9 @@ impl Core {
             self.slice(|| space.continue_alter())
         };
         let finish = |state: &mut State| {
-            let space = state.space(id);
+            let space = state.places.get_mut(&id).and_then(Place::space).expect("it was borrowed");
             let (garbage, outline) = (space.finish_alter(), space.outline());
+            state.upkeep.watch(space);
             let detached = std::mem::replace(&mut space.sequence, sequence);
             state.upkeep.garbage.push(garbage);
             state.log_event(id, Event::Define(outline));

@@ -67,6 +67,7 @@ impl Shared {
                 memory,
                 tuple_bytes_max: settings.tuple_bytes_max,
                 hash_seed: folder.store as u64,
+                clock: Arc::default(),
             },
             settings,
             folder: Arc::new(folder),
@@ -78,6 +79,12 @@ impl Shared {
 
     pub fn memory(&self) -> &Memory {
         &self.limits.memory
+    }
+
+    /// The time at the start of the latest turn, in milliseconds since 1970.
+    #[inline]
+    pub fn now_ms(&self) -> u64 {
+        self.limits.clock.now_ms()
     }
 
     /// A seat for each core. Call it once.

@@ -1,5 +1,7 @@
 //! Giving memory back, a slice per turn: freeing what was dropped, and compacting sparse pages.
 
+use std::collections::BTreeSet;
+
 use roundhouse_spaces::{Garbage, Space};
 
 use crate::Core;
@@ -10,6 +12,8 @@ use crate::placement::Place;
 pub(crate) struct Upkeep {
     pub garbage: Vec<Garbage>,
     sparse: Vec<u32>,
+    /// The spaces whose tuples expire or are evicted.
+    pub removing: BTreeSet<u32>,
 }
 
 impl Upkeep {
@@ -18,6 +22,9 @@ impl Upkeep {
     pub fn watch(&mut self, space: &Space) {
         if space.is_sparse() && !self.sparse.contains(&space.def().id) {
             self.sparse.push(space.def().id);
+        }
+        if space.removes_tuples() {
+            self.removing.insert(space.def().id);
         }
     }
 }

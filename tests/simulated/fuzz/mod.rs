@@ -67,7 +67,7 @@ fn fuzz<T: 'static>(prepare: fn() -> T, case: impl Fn(&T, &mut Rng, &mut Tally) 
 fn updates() {
     fuzz(corpus::operations, |operations, random, tally| {
         let kinds = [FieldType::Unsigned, FieldType::String, FieldType::Double, FieldType::Any];
-        let field = |(name, kind): (&str, _)| FieldDef { name: name.into(), kind, nullable: true };
+        let field = |(name, kind): (&str, _)| FieldDef::new(name, kind, true);
         let fields: Vec<_> =
             ["id", "name", "score", "doc"].into_iter().zip(kinds).map(field).collect();
         let mut tuple = encode(&corpus::wide_tuple(1));

@@ -29,7 +29,8 @@ pub(super) fn new_loader() -> Loader {
     let part = |field, kind| KeyPart { field, kind, nullable: false };
     let parts = vec![part(0, FieldType::Unsigned), part(1, FieldType::String)];
     let memory = Arc::new(Memory::new(usize::MAX));
-    let limits = Limits { memory, tuple_bytes_max: usize::MAX, hash_seed: 0 };
+    let limits =
+        Limits { memory, tuple_bytes_max: usize::MAX, hash_seed: 0, clock: Default::default() };
     Loader::new(&Outline { id: 0, primary: Some((IndexKind::Tree, parts)) }, 0, 0, limits)
         .expect("the key is valid")
 }

@@ -50,6 +50,7 @@ local function update_space(fields)
     fields.indexes, fields.is_local, fields.is_sync = nil, false, false
     local space = update(catalog.space, fields, catalog.space_mt)
     space.index = space.index or {}
+    space.expires = fields.expires
     local primary = space.index[0]
     if primary then primary.sequence_id, primary.sequence_fieldno = nil, nil end
     update_all(space.index, indexes, catalog.index_mt)

@@ -68,6 +68,10 @@ fn push_space(stack: Stack, space: &SpaceDef) {
     stack.set_bytes(c"engine", rows::engine(space.id));
     stack.set_number(c"field_count", space.field_count);
     set_flag(c"temporary", space.temporary);
+    set_flag(c"evict", space.evicts);
+    if let Some(field) = space.expires {
+        stack.set_bytes(c"expires", &space.fields[field as usize].name);
+    }
     set_flag(c"enabled", !space.indexes.is_empty());
     push_list(stack, &space.indexes, |index| {
         stack.push_table(0, 8);

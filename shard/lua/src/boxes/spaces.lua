@@ -9,6 +9,7 @@ local schema = {}
 local ALTER_OPTIONS = {
     name = 'string', field_count = 'number', user = 'string or number', format = 'table',
     temporary = 'boolean', is_sync = 'boolean', core = 'number',
+    expires = 'string or boolean', evict = 'boolean',
 }
 local CREATE_OPTIONS = table.copy(ALTER_OPTIONS)
 CREATE_OPTIONS.name, CREATE_OPTIONS.id, CREATE_OPTIONS.engine = nil, 'number', 'string'
@@ -35,7 +36,7 @@ local function with_options(row, options)
     for number, field in ipairs(options.format or {}) do
         format[number] = field_row(field, number)
     end
-    for _, flag in ipairs({'temporary', 'is_sync', 'core'}) do
+    for _, flag in ipairs({'temporary', 'is_sync', 'core', 'expires', 'evict'}) do
         if options[flag] ~= nil then flags[flag] = options[flag] or nil end
     end
     if options.is_local then flags.group_id = 1 end

@@ -187,8 +187,7 @@ pub fn format_of(stack: Stack) -> Outcome {
         name
     };
     let names: Vec<_> = (1..=stack.len(1)).map(name).collect();
-    let field =
-        |name: &String| FieldDef { name: name.clone(), kind: FieldType::Any, nullable: true };
+    let field = |name: &String| FieldDef::new(name, FieldType::Any, true);
     let fields: Vec<_> = names.iter().map(field).collect();
     let format = KNOWN.with_borrow_mut(|known| {
         let next = FIRST_FORMAT + known.len() as u32;

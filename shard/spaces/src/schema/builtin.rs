@@ -121,7 +121,7 @@ pub(super) fn all_rows() -> Vec<(u32, Vec<u8>)> {
 fn field(text: &str) -> FieldDef {
     let (name, kind) = text.trim_end_matches('?').split_once(':').expect("a field is name:type");
     let kind = FieldType::from_name(kind).expect("a built-in field has a known type");
-    FieldDef { name: name.into(), kind, nullable: text.ends_with('?') }
+    FieldDef::new(name, kind, text.ends_with('?'))
 }
 
 fn index(space: &SpaceDef, &(id, name, unique, fields): &Index) -> IndexDef {

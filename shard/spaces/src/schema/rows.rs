@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use roundhouse_formats::definition::{
-    AutoIncrement, FieldDef, IndexDef, IndexKind, KeyPart, SequenceDef, SpaceDef,
+    AutoIncrement, FieldDef, IndexDef, IndexKind, KeyPart, SequenceDef, SpaceDef, is_system_space,
 };
 use roundhouse_formats::iproto::greeting::AUTH_METHOD;
 use roundhouse_formats::msgpack::{Value, encode};
@@ -27,7 +27,12 @@ pub fn space(space: &SpaceDef) -> Vec<u8> {
 /// Like [`space`], for a format that holds more than `space.fields` does.
 pub fn space_with_format(space: &SpaceDef, format: Value) -> Vec<u8> {
     let engine = engine(space.id);
-    let flags = map([("temporary", flag(space.temporary)), ("core", space.core.map(Value::from))]);
+    let flags = map([
+        ("temporary", flag(space.temporary)),
+        ("core", space.core.map(Value::from)),
+        ("expires", space.expires.map(|field| space.fields[field as usize].name.as_str().into())),
+        ("evict", flag(space.evicts)),
+    ]);
     encode(&tuple![space.id, space.owner, &*space.name, engine, space.field_count, flags, format])
 }
 
@@ -40,6 +45,7 @@ fn field(field: &FieldDef) -> Value {
         ("name", Some(field.name.as_str().into())),
         ("type", Some(field.kind.name().into())),
         ("is_nullable", flag(field.nullable)),
+        ("legacy_bytes", field.legacy_bytes.map(Value::from)),
     ])
 }
 
@@ -51,7 +57,7 @@ pub fn index(space: u32, index: &IndexDef) -> Vec<u8> {
     };
     let options = map([("unique", Some(index.unique.into()))]);
     // Clients know the system spaces' parts as pairs.
-    let spell = if space < super::ids::FIRST_USER_SPACE { pair_part } else { map_part };
+    let spell = if is_system_space(space) { pair_part } else { map_part };
     let parts: Value = index.parts.iter().map(spell).collect();
     encode(&tuple![space, index.id, &*index.name, kind, options, parts])
 }

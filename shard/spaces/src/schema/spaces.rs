@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use roundhouse_formats::definition::{FieldDef, FieldType, SpaceDef};
+use roundhouse_formats::definition::{FieldDef, FieldType, SpaceDef, is_system_space};
 use roundhouse_formats::msgpack::{Pack, Value};
 use roundhouse_formats::{Code, Result, refuse};
 
-use super::decode::{Column, Row, checked_name, settings, unsupported};
-use super::{Change, Effect, Object, ObjectKind, Right, Schema, ids, indexes, view_source};
+use super::decode::{Column, Row, Setting, checked_name, settings, unsupported};
+use super::{Change, Effect, Object, ObjectKind, Right, Schema, indexes, view_source};
 
 const SPACE_ID_MAX: u32 = i32::MAX as u32;
 
@@ -46,8 +46,12 @@ impl Schema {
     fn create_space(&mut self, change: &Change) -> Result<()> {
         let space = Arc::new(decode_space(&change.row, Code::CREATE_SPACE)?);
         self.check_change(change.user, ObjectKind::Space, &space, Right::CREATE)?;
-        if !(ids::FIRST_USER_SPACE..=SPACE_ID_MAX).contains(&space.id) {
-            refuse!(CREATE_SPACE, "Space '{}' needs an id from 512 to {SPACE_ID_MAX}", space.name);
+        if is_system_space(space.id) || space.id > SPACE_ID_MAX {
+            refuse!(
+                CREATE_SPACE,
+                "Space '{}' needs an id below 256, or from 512 to {SPACE_ID_MAX}",
+                space.name
+            );
         }
         self.put_space(Arc::unwrap_or_clone(space), &change.row)
     }
@@ -105,7 +109,7 @@ fn no_such_space(id: u32) -> roundhouse_formats::Error {
 }
 
 pub(super) fn check_not_builtin(space: &SpaceDef, code: Code) -> Result<()> {
-    if space.id < ids::FIRST_USER_SPACE {
+    if is_system_space(space.id) {
         return Err(code.because(format!("System space '{}' cannot be changed", space.name)));
     }
     Ok(())
@@ -156,6 +160,8 @@ fn decode_flags(row: &Row, space: &mut SpaceDef) -> Result<()> {
         match flag.key {
             "temporary" => space.temporary = flag.bool()?,
             "core" => space.core = Some(flag.u32()?),
+            "expires" => space.expires = Some(deadline_field(&flag, &space.fields)?),
+            "evict" => space.evicts = flag.bool()?,
             "group_id" => match flag.u32()? {
                 group @ 2.. => refuse!(NO_SUCH_GROUP, "There is no replication group {group}"),
                 group => flag.require(group == 0)?,
@@ -168,14 +174,27 @@ fn decode_flags(row: &Row, space: &mut SpaceDef) -> Result<()> {
     Ok(())
 }
 
+/// The format vouches for its type, so no write can give a tuple a deadline that means nothing.
+fn deadline_field(flag: &Setting<'_>, fields: &[FieldDef]) -> Result<u32> {
+    let name = flag.str()?;
+    let is_time = |kind| FieldType::Number.contains(kind) || kind == FieldType::Datetime;
+    let field = fields.iter().position(|field| field.name == name && is_time(field.kind));
+    let wanted = format!("a number or datetime field of the format, which '{name}' is not");
+    field.map(|field| field as u32).ok_or_else(|| flag.must_be(&wanted))
+}
+
 fn decode_field(field: &Value, code: Code) -> Result<FieldDef> {
     let map = field.as_map().filter(|map| map.iter().all(|(key, _)| key.is_str()));
     let map = map.ok_or_else(|| code.because("A field must be a map with string keys"))?;
-    let (mut name, mut column) = (None, Column::default());
+    let (mut name, mut column, mut legacy_bytes) = (None, Column::default(), None);
     for setting in settings(map, Code::WRONG_SPACE_FORMAT)? {
         match setting.key {
             _ if column.read(&setting)? => {}
             "name" => name = Some(setting.str()?).filter(|name| !name.is_empty()),
+            "legacy_bytes" => match setting.u32() {
+                Ok(bytes @ (1 | 2 | 4 | 8)) => legacy_bytes = Some(bytes as u8),
+                _ => return Err(setting.must_be("1, 2, 4 or 8")),
+            },
             "compression" => setting.require(setting.str()? == "none")?,
             "default" | "default_func" => setting.require(setting.value.is_nil())?,
             "constraint" | "foreign_key" => setting.require_empty()?,
@@ -188,5 +207,8 @@ fn decode_field(field: &Value, code: Code) -> Result<FieldDef> {
     let kind = FieldType::from_name(type_name)
         .ok_or_else(|| code.because(format!("There is no field type '{type_name}'")))?;
     column.check(matches!(kind, FieldType::String | FieldType::Scalar | FieldType::Any), code)?;
-    Ok(FieldDef { name, kind, nullable: column.nullable })
+    if legacy_bytes.is_some() && !FieldType::Integer.contains(kind) {
+        return Err(code.because("Only unsigned and integer fields can have legacy_bytes"));
+    }
+    Ok(FieldDef { name, kind, nullable: column.nullable, legacy_bytes })
 }

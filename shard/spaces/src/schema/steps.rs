@@ -138,7 +138,8 @@ impl Plan {
         for (at, field) in loose.fields.iter_mut().enumerate() {
             let stays = |format: &Vec<_>| format.get(at) == Some(&*field);
             if !declared.format.as_ref().is_none_or(stays) {
-                field.kind = FieldType::Any;
+                (field.kind, field.legacy_bytes) = (FieldType::Any, None);
+                loose.expires.take_if(|expires| *expires as usize == at);
             }
         }
         self.alter_space(&loose)?;
@@ -257,7 +258,8 @@ impl Plan {
 
 fn as_declared(old: &SpaceDef, declared: &SpaceDeclaration) -> SpaceDef {
     let fields = declared.format.as_ref().unwrap_or(&old.fields).clone();
-    SpaceDef { fields, core: declared.core, temporary: declared.temporary, ..old.clone() }
+    let SpaceDeclaration { core, temporary, expires, evicts, .. } = *declared;
+    SpaceDef { fields, core, temporary, expires, evicts, ..old.clone() }
 }
 
 fn free_id(catalog: &Catalog<impl Entry>, first: u32, reserved: &HashSet<u32>) -> u32 {

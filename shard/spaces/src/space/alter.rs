@@ -177,7 +177,8 @@ impl Space {
         (self.format, self.def) = (Format::new(&def), def);
         self.close_orphaned_views();
         self.conflict_with_all();
+        let garbage = Garbage { tuples, indexes: unused, ..self.track_anew() };
         self.recharge();
-        Garbage { tuples, indexes: unused }
+        garbage
     }
 }

@@ -18,7 +18,8 @@ impl Space {
         committed: u64,
         mut answer: impl FnMut(Option<&[u8]>, u64) -> bool,
     ) {
-        let Self { indexes, tuples, pending, .. } = self;
+        let (moment, is_tracked) = (self.moment(), self.removes_tuples());
+        let Self { indexes, tuples, pending, recency, .. } = self;
         let Some(index) = indexes.iter().find(|candidate| candidate.def.id == index) else {
             return;
         };
@@ -40,16 +41,22 @@ impl Space {
         pending.forget_through(committed);
         for (key, likely) in keys.zip(&likely[..ranks.len()]) {
             let Ok(probe) = order.probe_key(key, false) else { return };
-            let tuple = match likely.map(|handle| tuples.get(handle)) {
-                Some(other)
+            let mut found = match likely.map(|handle| (handle, tuples.get(handle))) {
+                Some((_, other))
                     if !probe.rank_decides && order.compare_values(other, &probe).is_ne() =>
                 {
-                    index.find(tuples, &probe).map(|handle| tuples.get(handle))
+                    index.find(tuples, &probe).map(|handle| (handle, tuples.get(handle)))
                 }
-                tuple => tuple,
+                found => found,
             };
+            if is_tracked {
+                found.take_if(|(_, tuple)| moment.is_some_and(|now| now.has_expired(tuple)));
+                if let (Some(recency), Some((handle, _))) = (&mut *recency, found) {
+                    recency.note_read(tuples, handle);
+                }
+            }
             if !answer(
-                tuple,
+                found.map(|(_, tuple)| tuple),
                 if any_pending { pending.of_key(order.fingerprint(&probe)) } else { 0 },
             ) {
                 return;

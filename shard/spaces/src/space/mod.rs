@@ -1,6 +1,9 @@
 //! A space: its tuples, all its indexes, and the walks and alterations under way on it.
 
 mod alter;
+mod expire;
+#[cfg(test)]
+mod expire_tests;
 mod get;
 mod restore;
 mod select;
@@ -21,10 +24,12 @@ pub use self::restore::Loader;
 use self::select::Progress;
 pub use self::select::{Reading, Selected};
 pub use self::write::{Journal, Write};
+use crate::deadlines::{Clock, Deadlines};
 use crate::format::Format;
 use crate::index::{Index, WARM_MAX};
 use crate::key::{Order, Probe};
 use crate::pending::Pending;
+use crate::recency::Recency;
 use crate::tuples::{Handle, Tuples};
 use crate::view::{Piece, View, ViewId};
 use crate::{Garbage, Memory, Sequence, Watch};
@@ -38,6 +43,7 @@ pub struct Limits {
     pub tuple_bytes_max: usize,
     /// Kept from clients, so that they cannot choose keys that collide.
     pub hash_seed: u64,
+    pub clock: Arc<Clock>,
 }
 
 /// A space's own history of changes, whichever logs hold it.
@@ -83,11 +89,17 @@ pub struct Space {
     pub has_triggers: bool,
     /// How many plain requests it has served since the start.
     pub requests: u64,
+    /// How many tuples it has removed by itself since the start.
+    pub expired: u64,
+    pub evicted: u64,
     format: Format,
     tuples: Tuples,
     /// In order of id, so the primary index is first.
     indexes: Vec<Index>,
     pending: Pending,
+    /// Present if its tuples expire, and if it evicts.
+    deadlines: Option<Deadlines>,
+    recency: Option<Recency>,
     views: Vec<OpenView>,
     watches: Vec<Weak<Watch>>,
     alteration: Option<Box<Alteration>>,
@@ -107,6 +119,10 @@ impl Space {
             sequence: None,
             has_triggers: false,
             requests: 0,
+            expired: 0,
+            evicted: 0,
+            deadlines: None,
+            recency: None,
             tuples: Tuples::default(),
             indexes: Vec::new(),
             pending: Pending::default(),
@@ -129,8 +145,13 @@ impl Space {
         self.index(index).map(Index::bytes)
     }
 
+    /// Nothing if the space is empty, or if the tuple that `seed` picks has expired.
     pub fn sample(&self, index: u32, seed: u64) -> roundhouse_formats::Result<Option<&[u8]>> {
-        Ok(self.index(index)?.sample(seed).map(|handle| self.tuples.get(handle)))
+        Ok(self
+            .index(index)?
+            .sample(seed)
+            .filter(|&it| self.is_live(it))
+            .map(|it| self.tuples.get(it)))
     }
 
     pub fn outline(&self) -> Outline {
@@ -140,6 +161,7 @@ impl Space {
         }
     }
 
+    /// The number of stored tuples, with those that have expired.
     pub fn count(&self) -> usize {
         self.tuples.count()
     }
@@ -212,6 +234,9 @@ impl Space {
         }
         let in_place = old.filter(|&old| new.is_some_and(|new| self.tuples.fits(old, new)));
         let new = new.map(|tuple| (in_place.unwrap_or_else(|| self.tuples.insert(tuple)), tuple));
+        if let (Some(recency), Some((new, _))) = (&mut self.recency, new) {
+            recency.note_write(&self.tuples, new, old.is_some());
+        }
         self.exchange(key, old, new, position);
     }
 
@@ -245,6 +270,9 @@ impl Space {
             let id = index.def.id;
             index.exchange(tuples, old, new, |order, probe| touch(id, order, probe));
         }
+        if let (Some(deadlines), Some((handle, tuple))) = (&mut self.deadlines, new) {
+            deadlines.note(handle, tuple);
+        }
         if let Some(alteration) = &mut self.alteration {
             alteration.note_change(&primary.order, key, tuples, old, new);
         }
@@ -262,8 +290,29 @@ impl Space {
         let bytes = self.tuples.allocated_bytes()
             + self.indexes.iter().chain(building).map(Index::bytes).sum::<usize>();
         if bytes != self.charged_bytes {
-            self.limits.memory.recharge(std::mem::replace(&mut self.charged_bytes, bytes), bytes);
+            self.charge(bytes);
         }
+    }
+
+    fn charge(&mut self, bytes: usize) {
+        let before = std::mem::replace(&mut self.charged_bytes, bytes);
+        self.limits.memory.recharge(before, bytes, self.recency.is_some());
+    }
+
+    /// Starts to keep track of deadlines and use as the definition asks, where that has changed or
+    /// the tuples are gone. Returns what it kept before.
+    fn track_anew(&mut self) -> Garbage {
+        let (is_empty, mut garbage) = (self.count() == 0, Garbage::default());
+        if is_empty || self.deadlines.as_ref().map(|kept| kept.field) != self.def.expires {
+            let new = self.def.expires.map(|field| Deadlines::new(field, &self.tuples));
+            garbage.deadlines = std::mem::replace(&mut self.deadlines, new);
+        }
+        if self.recency.is_some() != self.def.evicts || is_empty && self.def.evicts {
+            self.charge(0);
+            let new = self.def.evicts.then(Recency::default);
+            garbage.recency = std::mem::replace(&mut self.recency, new);
+        }
+        garbage
     }
 
     /// Empties the space, and closes its views.
@@ -273,6 +322,7 @@ impl Space {
         let garbage = Garbage {
             tuples: std::mem::take(&mut self.tuples),
             indexes: std::mem::replace(&mut self.indexes, empty),
+            ..self.track_anew()
         };
         self.views.clear();
         self.conflict_with_all();
@@ -289,10 +339,17 @@ impl Space {
     /// Moves one slice of tuples out of sparse pages, so that tuples of any size can use the memory.
     pub fn compact(&mut self) {
         let handles = self.tuples.stragglers(RELOCATIONS_PER_SLICE / self.indexes.len().max(1) + 1);
+        self.relocate(handles);
+    }
+
+    fn relocate(&mut self, handles: Vec<Handle>) {
         let mut tuple = Vec::new();
         for old in handles {
             self.tuples.get(old).clone_into(&mut tuple);
             let new = self.tuples.insert(&tuple);
+            if let Some(recency) = &mut self.recency {
+                recency.note_move(&self.tuples, old, new);
+            }
             self.exchange(
                 &self.indexes[0].order.probe_tuple(&tuple),
                 Some(old),
@@ -336,6 +393,6 @@ impl Space {
 
 impl Drop for Space {
     fn drop(&mut self) {
-        self.limits.memory.recharge(self.charged_bytes, 0);
+        self.charge(0);
     }
 }

@@ -10,12 +10,15 @@ use roundhouse_formats::msgpack::Reader;
 use roundhouse_formats::{Code, Result, refuse};
 
 use super::{OpenView, Space};
+use crate::deadlines::Moment;
 use crate::index::{Index, Start, visit_prefetched};
 use crate::key::Probe;
 use crate::view::{View, ViewId};
 use crate::watch::{Footprint, Watch};
 
 const STEPS_PER_SLICE: usize = 1024;
+/// A short select passes this many expired tuples before it needs a view.
+const EXPIRED_STEPS: usize = 8;
 const BYTES_PER_SLICE: usize = 256 << 10;
 /// The most that the 32-bit length of a reply can describe, with room for its head.
 const REPLY_BYTES_MAX: usize = (u32::MAX - (1 << 20)) as usize;
@@ -130,7 +133,9 @@ impl Progress {
             .is_some_and(|key| wanted.index.order.compare_values(tuple, key).is_ne())
         {
             self.finished = true;
-        } else if wanted.visible.is_some_and(|visible| !visible(tuple)) {
+        } else if wanted.visible.is_some_and(|visible| !visible(tuple))
+            || wanted.moment.is_some_and(|moment| moment.has_expired(tuple))
+        {
         } else if self.to_skip > 0 {
             self.to_skip -= 1;
         } else {
@@ -147,6 +152,7 @@ struct Wanted<'a> {
     index: &'a Index,
     must_equal: Option<&'a Probe<'a>>,
     visible: Option<&'a dyn Fn(&[u8]) -> bool>,
+    moment: Option<Moment>,
     limit: u32,
 }
 
@@ -171,7 +177,8 @@ impl Space {
         let one_at_most =
             range.equal && range.key.parts() == index.order.all_parts() && index.def.unique;
         let limit = if one_at_most { request.limit.min(1) } else { request.limit };
-        let wanted = Wanted { index, must_equal, visible: reading.visible, limit };
+        let wanted =
+            Wanted { index, must_equal, visible: reading.visible, moment: self.moment(), limit };
 
         if let Some(at) = self.views.iter().position(|open| open.id == reading.reader) {
             let OpenView { view, progress, .. } = &mut self.views[at];
@@ -209,7 +216,8 @@ impl Space {
             inclusive: false,
             ..range.start()
         });
-        let needed = request.offset as usize + limit as usize;
+        let spare = if wanted.moment.is_some() { EXPIRED_STEPS } else { 0 };
+        let needed = request.offset as usize + limit as usize + spare;
         let steps = if reading.visible.is_some() {
             STEPS_PER_SLICE
         } else {

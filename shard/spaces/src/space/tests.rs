@@ -29,7 +29,13 @@ impl Journal for Counting {
     }
 }
 
-fn index(id: u32, kind: IndexKind, unique: bool, field: u32, field_type: FieldType) -> IndexDef {
+pub(super) fn index(
+    id: u32,
+    kind: IndexKind,
+    unique: bool,
+    field: u32,
+    field_type: FieldType,
+) -> IndexDef {
     IndexDef {
         id,
         name: format!("i{id}"),
@@ -39,7 +45,7 @@ fn index(id: u32, kind: IndexKind, unique: bool, field: u32, field_type: FieldTy
     }
 }
 
-fn definition(indexes: Vec<IndexDef>) -> Arc<SpaceDef> {
+pub(super) fn definition(indexes: Vec<IndexDef>) -> Arc<SpaceDef> {
     Arc::new(SpaceDef { id: 512, name: "s".into(), indexes, ..SpaceDef::default() })
 }
 
@@ -53,11 +59,16 @@ fn full_definition(primary: IndexKind) -> Arc<SpaceDef> {
     ])
 }
 
-fn limits(memory_bytes: usize) -> Limits {
-    Limits { memory: Arc::new(Memory::new(memory_bytes)), tuple_bytes_max: 1 << 20, hash_seed: 5 }
+pub(super) fn limits(memory_bytes: usize) -> Limits {
+    Limits {
+        memory: Arc::new(Memory::new(memory_bytes)),
+        tuple_bytes_max: 1 << 20,
+        hash_seed: 5,
+        clock: Default::default(),
+    }
 }
 
-fn key(value: u64) -> Vec<u8> {
+pub(super) fn key(value: u64) -> Vec<u8> {
     Vec::new().pack_array(1).pack_uint(value).clone()
 }
 
@@ -71,12 +82,12 @@ fn row(id: u64, group: u64, padding: usize) -> Vec<u8> {
     tuple.pack_str("x".repeat(padding)).clone()
 }
 
-fn number(tuple: &[u8], field: u64) -> u64 {
+pub(super) fn number(tuple: &[u8], field: u64) -> u64 {
     let mut reader = Reader::new(tuple);
     reader.array().and_then(|_| reader.skip(field)).and_then(|()| reader.uint()).unwrap()
 }
 
-fn split(mut bytes: &[u8]) -> Vec<Vec<u8>> {
+pub(super) fn split(mut bytes: &[u8]) -> Vec<Vec<u8>> {
     std::iter::from_fn(|| take_tuple(&mut bytes).ok().map(<[u8]>::to_vec)).collect()
 }
 
@@ -185,7 +196,7 @@ impl Pair {
             );
         }
         assert_eq!(self.space.count(), self.model.len());
-        assert_eq!(self.space.tuple_bytes(), self.model.values().map(Vec::len).sum());
+        assert_eq!(self.space.tuple_bytes(), self.model.values().map(Vec::len).sum::<usize>());
     }
 }
 
@@ -259,7 +270,7 @@ fn a_snapshot_taken_under_writes_restores_the_frozen_tuples() {
         pair.space.complete(full_definition(primary)).unwrap();
         pair.assert_indexes_agree(0);
         pair.space.limits = limits(usize::MAX / 2);
-        pair.space.limits.memory.recharge(0, pair.space.charged_bytes);
+        pair.space.limits.memory.recharge(0, pair.space.charged_bytes, false);
         pair.churn(9000, 50);
         pair.assert_indexes_agree(0);
     }

@@ -25,6 +25,11 @@ pub struct Write<'a> {
 pub trait Journal {
     /// The position up to which the log is committed.
     fn committed(&self) -> u64;
+    /// Whether its writes are final, so that others may be made beside them.
+    #[inline(always)]
+    fn is_final(&self) -> bool {
+        false
+    }
     /// Sees each write before it is checked against other tuples. An error stops it.
     #[inline(always)]
     fn preview(&mut self, _old: Option<&[u8]>, _new: Option<&[u8]>) -> Result<()> {
@@ -46,6 +51,9 @@ impl Space {
         scratch: &'a mut Vec<u8>,
     ) -> Result<Option<&'a [u8]>> {
         scratch.clear();
+        if self.recency.is_some() && request_kind != kind::DELETE && journal.is_final() {
+            self.make_room(request.tuple.len() + request.ops.len(), journal)?;
+        }
         match request_kind {
             kind::INSERT | kind::REPLACE => {
                 self.put(request.tuple, request_kind == kind::REPLACE, journal, scratch).map(Some)
@@ -73,7 +81,7 @@ impl Space {
         self.check_tuple(tuple)?;
         let primary = self.index(0)?;
         let key = primary.order.probe_tuple(tuple);
-        let old = primary.find(&self.tuples, &key);
+        let old = primary.find(&self.tuples, &key).filter(|&old| self.is_live(old));
         journal.preview(old.map(|old| self.tuples.get(old)), Some(tuple))?;
         if old.is_some() && !replace {
             return Err(self.duplicate(primary, tuple));
@@ -156,7 +164,7 @@ impl Space {
         self.check_tuple(request.tuple)?;
         let primary = self.index(0)?;
         let key = primary.order.probe_tuple(request.tuple);
-        let Some(old) = primary.find(&self.tuples, &key) else {
+        let Some(old) = primary.find(&self.tuples, &key).filter(|&old| self.is_live(old)) else {
             update::check(request.ops, request.index_base, &self.format.fields)?;
             journal.preview(None, Some(request.tuple))?;
             return self.store(&key, None, request.tuple, None, journal);
@@ -182,8 +190,18 @@ impl Space {
         scratch: &'a mut Vec<u8>,
     ) -> Result<Option<&'a [u8]>> {
         let Some(old) = self.find_exact(request)? else { return Ok(None) };
+        journal.preview(Some(self.tuples.get(old)), None)?;
+        self.remove(old, journal, scratch).map(Some)
+    }
+
+    /// Logs a delete and makes it. Returns a copy of the tuple in `scratch`, which was empty.
+    pub(super) fn remove<'a>(
+        &mut self,
+        old: Handle,
+        journal: &mut impl Journal,
+        scratch: &'a mut Vec<u8>,
+    ) -> Result<&'a [u8]> {
         let (order, tuple) = (&self.indexes[0].order, self.tuples.get(old));
-        journal.preview(Some(tuple), None)?;
         scratch.extend_from_slice(tuple);
         order.pack_key(tuple, scratch);
         let (tuple, key) = scratch.split_at(tuple.len());
@@ -192,7 +210,7 @@ impl Space {
         let position = journal.record(&mut self.stream, write)?;
         self.pending.forget_through(journal.committed());
         self.apply(&order.probe_tuple(tuple), Some(old), None, position);
-        Ok(Some(tuple))
+        Ok(tuple)
     }
 
     #[inline]
@@ -231,7 +249,8 @@ impl Space {
         if given != wanted {
             refuse!(EXACT_MATCH, "An exact match needs {wanted} key parts, but {given} were given");
         }
-        Ok(index.find(&self.tuples, &index.order.probe_key(request.key, false)?))
+        let found = index.find(&self.tuples, &index.order.probe_key(request.key, false)?);
+        Ok(found.filter(|&found| self.is_live(found)))
     }
 
     /// The tuple that a whole key of a unique index names, committed or not.
@@ -250,6 +269,9 @@ impl Space {
         committed: u64,
     ) -> Result<(Option<&[u8]>, u64)> {
         let found = self.find_exact(&SpaceRequest { index, key, ..SpaceRequest::default() })?;
+        if let (Some(recency), Some(found)) = (&mut self.recency, found) {
+            recency.note_read(&self.tuples, found);
+        }
         let mut seen = 0;
         if self.pending.last() > committed {
             let order = &self.index(index)?.order;
@@ -267,6 +289,9 @@ impl Space {
         sequence: Option<SequenceState>,
         journal: &mut impl Journal,
     ) -> Result<()> {
+        if self.deadlines.is_some() {
+            self.remove_expired_rivals(old, new, journal)?;
+        }
         if let Some(index) =
             self.indexes[1..].iter().find(|index| index.conflicts(&self.tuples, new, old))
         {

@@ -87,10 +87,8 @@ fn describe(new: &NewTable) -> Result<SpaceDef> {
     let [primary] = new.keys.iter().filter(|key| key.primary).collect::<Vec<_>>()[..] else {
         refuse!(CREATE_SPACE, "Table '{name}' needs exactly one PRIMARY KEY")
     };
-    let fields = new.columns.iter().map(|(name, kind, nullable)| FieldDef {
-        name: name.clone(),
-        kind: *kind,
-        nullable: nullable.unwrap_or(!primary.columns.contains(name)),
+    let fields = new.columns.iter().map(|(name, kind, nullable)| {
+        FieldDef::new(name, *kind, nullable.unwrap_or(!primary.columns.contains(name)))
     });
     let (field_count, fields) = (new.columns.len() as u32, fields.collect());
     let mut table = SpaceDef { name: name.clone(), field_count, fields, ..SpaceDef::default() };

@@ -61,8 +61,12 @@ impl InMemory {
             spaces.remove(&id);
             return Ok(());
         };
-        let limits =
-            Limits { memory: Memory::new(1 << 30).into(), tuple_bytes_max: 1 << 20, hash_seed: 1 };
+        let limits = Limits {
+            memory: Memory::new(1 << 30).into(),
+            tuple_bytes_max: 1 << 20,
+            hash_seed: 1,
+            clock: Default::default(),
+        };
         let space = spaces.entry(id).or_insert_with(|| Space::new(def.clone(), id.into(), limits));
         space.begin_alter(def.clone());
         while !space.continue_alter().inspect_err(|_| drop(space.cancel_alter()))? {}

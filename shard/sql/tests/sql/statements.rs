@@ -49,7 +49,7 @@ fn a_table_that_fails_halfway_leaves_nothing() {
 #[test]
 fn spaces_made_without_sql_keep_their_other_fields() {
     let database = Database::new();
-    let field = |name: &str, kind| FieldDef { name: name.into(), kind, nullable: name != "id" };
+    let field = |name: &str, kind| FieldDef::new(name, kind, name != "id");
     let fields = vec![
         field("id", FieldType::Unsigned),
         field("a", FieldType::Any),

@@ -384,14 +384,17 @@ impl Access {
     /// Appends a tuple that `seed` picks, unless the space is empty.
     pub fn sample(&self, space: u32, index: u32, seed: u64, out: &mut Vec<u8>) -> Result<()> {
         let count = self.count(space)?;
-        if is_system_space(space) || self.overlay(space)?.is_some() {
-            // Only a select knows which tuples this reader sees.
-            let (offset, iterator) = (seed.checked_rem(count).unwrap_or(0) as u32, iterator::ALL);
-            let all = SpaceRequest { space, index, key: &[0x90], iterator, ..Default::default() };
-            return self.select(&SpaceRequest { offset, limit: 1, ..all }, out).map(drop);
+        if !is_system_space(space)
+            && self.overlay(space)?.is_none()
+            && let Some(tuple) = self.state().space(space).sample(index, seed)?
+        {
+            out.extend_from_slice(tuple);
+            return Ok(());
         }
-        out.extend_from_slice(self.state().space(space).sample(index, seed)?.unwrap_or_default());
-        Ok(())
+        // Only a select knows which tuples this reader sees.
+        let (offset, iterator) = (seed.checked_rem(count).unwrap_or(0) as u32, iterator::ALL);
+        let all = SpaceRequest { space, index, key: &[0x90], iterator, ..Default::default() };
+        self.select(&SpaceRequest { offset, limit: 1, ..all }, out).map(drop)
     }
 
     /// Has `triggers` called around each write to a space, from any client, or stops that. The
@@ -469,7 +472,7 @@ impl Data for Access {
         let def = state.space(id).def().clone();
         state.catalog.check_read(self.user(), &def, None)?;
         self.saw(state.space(id).last_position());
-        Ok((state.space(id).count() as u64).saturating_add_signed(change))
+        Ok((state.space(id).live_count() as u64).saturating_add_signed(change))
     }
 
     fn in_transaction(&self) -> bool {

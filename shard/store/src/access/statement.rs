@@ -161,7 +161,9 @@ impl Access {
         };
         let before = writes.len();
         let result = work(&mut overlay.twin, writes);
-        writes.get(before).into_iter().for_each(|write| overlay.note_write(state.space(id), write));
+        for write in (before..).map_while(|at| writes.get(at)) {
+            overlay.note_write(state.space(id), write);
+        }
         result
     }
 
@@ -248,10 +250,12 @@ impl Access {
             &final_request,
             if request_kind == kind::UPSERT { &mut unwanted } else { out },
         )?;
+        // Deletes of expired tuples that were in its way may come first.
+        let last = self.make_savepoint()?.writes.saturating_sub(1).max(at);
         let made = self
             .live_transaction()?
             .writes
-            .get(at)
+            .get(last)
             .map(|made| (made.old.map(Vec::from), made.new.map(Vec::from)));
         if let (Some(triggers), Some((old, new))) = (triggers, made) {
             let made = Replacement { space: id, old: old.as_deref(), new: new.as_deref() };

@@ -24,6 +24,7 @@ fn no_limits(folder: &Folder) -> Limits {
         memory: Arc::new(Memory::new(usize::MAX)),
         tuple_bytes_max: usize::MAX,
         hash_seed: folder.store as u64,
+        clock: Arc::default(),
     }
 }
 

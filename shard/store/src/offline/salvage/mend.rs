@@ -99,7 +99,8 @@ fn restore_builtin_rows(spaces: &mut BTreeMap<u32, Rebuilt>, notes: &mut Vec<Str
 
 /// Snapshots and logs name each space's id and primary key, which is enough to serve it.
 fn restore_definitions(spaces: &mut BTreeMap<u32, Rebuilt>, notes: &mut Vec<String>) {
-    let held = spaces.range(ids::FIRST_USER_SPACE..).filter(|(_, found)| found.space.count() > 0);
+    let held =
+        spaces.iter().filter(|(id, found)| !is_system_space(**id) && found.space.count() > 0);
     let defs: Vec<_> = held.map(|(_, found)| SpaceDef::clone(found.space.def())).collect();
     for def in defs {
         let def = SpaceDef { name: format!("salvaged_{}", def.id), owner: ids::ADMIN, ..def };

@@ -181,7 +181,7 @@ fn settle(
                 by_id.insert(identity as u32, found);
             }
         } else if found.dropped {
-        } else if is_system_space(id) || id == 0 {
+        } else if is_system_space(id) || found.space.def().name.is_empty() {
             undefined.push(found);
         } else {
             // Of two spaces with one id, the earlier was dropped.
