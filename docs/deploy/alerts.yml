@@ -56,6 +56,33 @@ groups:
           summary: "The disk is slow to sync, and every write waits for it."
           description: "WAL sync time, p99 on {{ $labels.instance }}, core {{ $labels.core }}: {{ $value | humanizeDuration }}."
           runbook: docs/runbook.md#roundhouseslowsyncs
+      - alert: RoundhouseLogBacklog
+        expr: sum by (instance, category) (roundhouse_log_backlog_bytes) > 268435456
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A category's store is far behind. At its limit senders are told to try later."
+          description: "Log backlog on {{ $labels.instance }}, {{ $labels.category }}: {{ $value | humanize }}B."
+          runbook: docs/runbook.md#roundhouselogbacklog
+      - alert: RoundhouseLogDestinationDown
+        expr: sum by (instance) (roundhouse_log_destinations_down) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A store cannot write to its folder or next hop, and its messages wait here."
+          description: "Log destinations down on {{ $labels.instance }}: {{ $value }}."
+          runbook: docs/runbook.md#roundhouselogdestinationdown
+      - alert: RoundhouseLogsRefused
+        expr: sum by (instance) (roundhouse_log_out_of_room) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Logs have used their share of the disk, so all senders are told to try later."
+          description: "Logs out of room on {{ $labels.instance }}: {{ $value }}."
+          runbook: docs/runbook.md#roundhouselogsrefused
       - alert: RoundhouseBackupOld
         expr: sum by (instance) (roundhouse_backup_age_seconds) > 93600
         for: 15m
