@@ -36,7 +36,7 @@ def log(server, *arguments):
 
 
 def counts(server):
-    return {found["name"]: found["end"] for found in json.loads(log(server, "list", "--json"))}
+    return {found["category"]: found["end"] for found in json.loads(log(server, "list", "--json"))}
 
 
 def read(server, category, count=1):

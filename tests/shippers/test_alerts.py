@@ -14,15 +14,7 @@ from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 from processes import free_address, running, wait_for
 
-HEADERS = {
-    "From",
-    "To",
-    "Subject",
-    "Date",
-    "Message-ID",
-    "Content-Type",
-    "Content-Transfer-Encoding",
-}
+HEADERS = "From To Subject Date Message-ID MIME-Version Content-Type Content-Transfer-Encoding"
 
 
 class Inbox:
@@ -50,7 +42,8 @@ class Inbox:
 
     def about(self, topic):
         """Tests ask by topic, since the machine's own disk may be nearly full too."""
-        assert all(to == ["ops@example.org"] and set(got) == HEADERS for to, got in self.letters)
+        for to, letter in self.letters:
+            assert to == ["ops@example.org"] and sorted(letter.keys()) == sorted(HEADERS.split())
         return [letter for _, letter in self.letters if topic in letter["Subject"]]
 
     def headlines(self, topic):

@@ -10,11 +10,11 @@ import elasticsearch
 import pytest
 import servers
 from elasticsearch import helpers
-from opentelemetry._logs import SeverityNumber
+from opentelemetry.logs import SeverityNumber
 from opentelemetry.exporter.otlp.proto.http import Compression
-from opentelemetry.exporter.otlp.proto.http._log_exporter import OTLPLogExporter
-from opentelemetry.sdk._logs import LoggerProvider
-from opentelemetry.sdk._logs.export import BatchLogRecordProcessor
+from opentelemetry.exporter.otlp.proto.http.log_exporter import OTLPLogExporter
+from opentelemetry.sdk.logs import LoggerProvider
+from opentelemetry.sdk.logs.export import BatchLogRecordProcessor
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 
@@ -60,6 +60,8 @@ def test_elasticsearch(server, tls, scheme, gzip):
 )
 def test_opentelemetry(server, tls, caplog, monkeypatch, scheme, compression):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    # This variable would beat the exporter's own setting.
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", tls.ca)
     login = base64.b64encode(f"admin:{servers.PASSWORD}".encode()).decode()
     exporter = OTLPLogExporter(
         endpoint=f"{url(server, scheme)}/v1/logs",
