@@ -7,6 +7,7 @@ mod check;
 mod connect;
 mod console;
 mod doctor;
+mod fronts;
 mod fs;
 mod generate;
 mod import;
@@ -38,7 +39,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[command(version, about)]
 enum Command {
     /// Run the server
-    Serve(serve::Args),
+    Serve(Box<serve::Args>),
     /// Run a Lua program, as `tarantool` does
     Run(run::Args),
     /// Follow log files, and send their lines to Roundhouse or Scribe
@@ -90,7 +91,7 @@ fn main() -> ExitCode {
         std::process::abort();
     }));
     let result = match command {
-        Command::Serve(args) => serve::run(args),
+        Command::Serve(args) => serve::run(*args),
         Command::Run(args) => run::run(args),
         Command::Tail(args) => tail::run(args),
         Command::Bench(args) => bench::run(args),

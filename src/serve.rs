@@ -55,6 +55,8 @@ pub struct Args {
     #[command(flatten)]
     inputs: crate::inputs::Args,
     #[command(flatten)]
+    fronts: crate::fronts::Args,
+    #[command(flatten)]
     alerts: crate::alerts::Args,
 }
 
@@ -86,6 +88,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 
     let mut logs = args.scribe.resolve(&mut config, args.config.as_deref())?;
     let http_tls = args.inputs.resolve(&config, tls.as_ref(), &mut logs.ports)?;
+    let fronts = args.fronts.resolve(&mut config)?;
     let is_tls_used = !listen_tls.is_empty()
         || !http_tls.is_empty()
         || logs.ports.iter().any(|port| port.tls.is_some());
@@ -107,6 +110,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     roundhouse_server::serve(Options {
         is_service: true,
         logs: Some(logs),
+        fronts,
         http_tls,
         listen_tls,
         http,

@@ -18,6 +18,10 @@ pub mod inputs;
 
 pub mod iproto;
 
+pub mod legacy;
+
+pub mod memcached;
+
 pub mod msgpack;
 
 mod number;

@@ -6,13 +6,15 @@ use std::fmt;
 use serde::{Deserialize, Deserializer, de};
 use toml::Spanned;
 
-use super::Mistake;
+use super::{ItemSpaces, Mistake};
 use crate::definition::{FieldDef, FieldType, IndexKind, KeyPart};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Declarations {
     pub spaces: Vec<SpaceDeclaration>,
     pub grants: Vec<GrantDeclaration>,
+    /// Present if the server speaks memcached.
+    pub items: Option<ItemSpaces>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -133,6 +135,7 @@ impl Declarations {
         Ok(Self {
             spaces: spaces.iter().map(space).collect::<Result<_, _>>()?,
             grants: grants.iter().map(grant).collect::<Result<_, _>>()?,
+            items: None,
         })
     }
 }

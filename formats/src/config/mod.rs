@@ -2,6 +2,7 @@
 
 mod alerts;
 mod declarations;
+mod fronts;
 mod inputs;
 mod logs;
 mod mount;
@@ -18,6 +19,7 @@ pub use alerts::{Alerts, SmtpTls};
 pub use declarations::{
     Declarations, GrantDeclaration, IndexDeclaration, Permission, SpaceDeclaration,
 };
+pub use fronts::{ItemSpaces, Legacy, Memcached};
 pub use inputs::Inputs;
 pub use logs::{Logs, Networks};
 pub use mount::{BucketUrl, Compression, Mount, VolumeName};
@@ -53,6 +55,8 @@ pub struct Config {
     pub lua: Lua,
     pub logs: Logs,
     pub inputs: Inputs,
+    pub memcached: Memcached,
+    pub legacy: Legacy,
     pub alerts: Alerts,
     #[serde(deserialize_with = "mount::distinct_mounts")]
     pub mount: Vec<Mount>,
@@ -119,6 +123,8 @@ impl Default for Config {
             lua: Lua::default(),
             logs: Logs::default(),
             inputs: Inputs::default(),
+            memcached: Memcached::default(),
+            legacy: Legacy::default(),
             alerts: Alerts::default(),
             mount: Vec::new(),
             declarations: Declarations::default(),

@@ -181,7 +181,7 @@ impl FirstCore {
             + &String::from_iter(
                 self.listeners
                     .borrow()
-                    .log_ports()
+                    .without_login()
                     .map(|(name, address)| lines(name, std::slice::from_ref(address))),
             )
             + &String::from_iter(
@@ -225,6 +225,9 @@ impl FirstCore {
         self.listeners.borrow_mut().add(&store.listen)?;
         for (address, tls) in &options.listen_tls {
             self.listeners.borrow_mut().add_secure(address, tls)?;
+        }
+        for port in &options.fronts {
+            self.listeners.borrow_mut().add_front(port)?;
         }
         let mut datagrams = Vec::new();
         for port in options.logs.iter().flat_map(|logs| &logs.ports) {

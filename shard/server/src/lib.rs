@@ -21,4 +21,5 @@ pub use inputs::LineInput;
 pub use logs::{LogOptions, LogPort};
 pub use monitor::LAYOUT;
 pub use serve::{ADMIN_SOCKET, Options, announce, serve};
+pub use session::{Front, FrontPort};
 pub use shard::{Shard, Wire};

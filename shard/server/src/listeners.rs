@@ -3,16 +3,16 @@
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use roundhouse_cores::Mailbox;
-use roundhouse_formats::config::Address;
+use roundhouse_formats::config::{Address, Networks};
 use roundhouse_io::listener;
 use roundhouse_io::tls::ServerTls;
 use roundhouse_spaces::schema::ids;
 
-use crate::LogPort;
 use crate::inputs::Datagrams;
 use crate::network::{Control, Entrance, Guests};
+use crate::{FrontPort, LogPort};
 
 pub struct Bound {
     /// As it was asked for. One that programs cannot change has none.
@@ -51,6 +51,21 @@ pub fn bind(address: &Address) -> anyhow::Result<(OwnedFd, Address)> {
     listener::bind(address).with_context(|| format!("cannot listen on {address}"))
 }
 
+/// `bound` is the address that the socket of a protocol with no login has.
+fn check_reach(name: &str, allow: &Networks, bound: &Address) -> anyhow::Result<()> {
+    let ip = bound.to_string().parse().map(|it: std::net::SocketAddr| it.ip());
+    ensure!(
+        !allow.is_empty() || ip.ok().is_none_or(|ip| ip.is_loopback()),
+        "{name} has no login, so it listens on {bound} only with --allow and the senders' networks"
+    );
+    if allow.is_empty() {
+        tracing::info!(
+            "remote senders cannot connect to {name}: give --allow their networks, and listen beyond loopback"
+        );
+    }
+    Ok(())
+}
+
 impl Listeners {
     /// Binds those that are not bound yet.
     pub fn add(&mut self, addresses: &[Address]) -> anyhow::Result<()> {
@@ -75,7 +90,7 @@ impl Listeners {
     /// Returns its UDP side, if it has one.
     pub fn add_log_port(&mut self, port: &LogPort) -> anyhow::Result<Option<Datagrams>> {
         let bound = Bound::new(bind(&port.address)?);
-        port.check_reach(&bound.actual)?;
+        check_reach(port.name, &port.allow, &bound.actual)?;
         let datagrams = match (&port.datagrams, &bound.actual) {
             (Some(input), Address::Tcp(address)) => Some(
                 Datagrams::bind(address, input.clone(), port.allow.clone())
@@ -87,6 +102,14 @@ impl Listeners {
             Entrance { guests: Guests::Logs(port.clone().into()), tls: port.tls.clone() };
         self.bound.push(Bound { entrance, ..bound });
         Ok(datagrams)
+    }
+
+    pub fn add_front(&mut self, port: &FrontPort) -> anyhow::Result<()> {
+        let bound = Bound::new(bind(&port.address)?);
+        check_reach(port.front.name(), &port.allow, &bound.actual)?;
+        let entrance = Entrance { guests: Guests::Front(port.clone().into()), tls: None };
+        self.bound.push(Bound { entrance, ..bound });
+        Ok(())
     }
 
     pub fn add_owners(&mut self, path: &Path) -> anyhow::Result<()> {
@@ -122,11 +145,9 @@ impl Listeners {
     }
 
     /// Each with the name of its protocol.
-    pub fn log_ports(&self) -> impl Iterator<Item = (&'static str, &Address)> {
-        self.bound.iter().filter_map(|bound| match &bound.entrance.guests {
-            Guests::Logs(port) => Some((port.name, &bound.actual)),
-            Guests::Iproto(_) => None,
-        })
+    pub fn without_login(&self) -> impl Iterator<Item = (&'static str, &Address)> {
+        let bound = self.bound.iter();
+        bound.filter_map(|bound| Some((bound.entrance.guests.without_login()?.0, &bound.actual)))
     }
 
     /// Those that anyone may connect to, with TLS or without.

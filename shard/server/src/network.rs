@@ -11,12 +11,13 @@ use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::LocalBoxFuture;
 use roundhouse_cores::Mailbox;
+use roundhouse_formats::config::Networks;
 use roundhouse_io::Fault;
 use roundhouse_io::ring::{Event, SecureSockets, Sockets};
 use roundhouse_io::tls::ServerTls;
 use roundhouse_logs::{Action, Collector, Seat, Sessions};
 
-use crate::{LogPort, Shard, Wire};
+use crate::{FrontPort, LogPort, Shard, Wire};
 
 const ACCEPT_AGAIN_AFTER: Duration = Duration::from_millis(100);
 /// A stop waits this long for procedures to end and for clients to read their replies.
@@ -33,6 +34,18 @@ pub enum Guests {
     /// With the user that connections start as.
     Iproto(u32),
     Logs(Arc<LogPort>),
+    Front(Arc<FrontPort>),
+}
+
+impl Guests {
+    /// For a protocol with no login, its name and the networks that may use it.
+    pub fn without_login(&self) -> Option<(&'static str, &Networks)> {
+        match self {
+            Self::Logs(port) => Some((port.name, &port.allow)),
+            Self::Front(port) => Some((port.front.name(), &port.allow)),
+            _ => None,
+        }
+    }
 }
 
 /// What a listener's connections speak.
@@ -215,6 +228,7 @@ impl Network {
                 let id = self.wire.sockets.adopt(socket, tls);
                 match guests {
                     Guests::Iproto(user) => self.shard.open(id, user, &mut self.wire),
+                    Guests::Front(port) => self.shard.open_front(id, &port.front, &mut self.wire),
                     Guests::Logs(port) => {
                         let senders = self.senders.as_mut().expect("a log port has a collector");
                         self.wire.sockets.meter(id);
@@ -235,12 +249,11 @@ impl Network {
     /// The kernel favours one of the cores that accept, so connections are dealt out in turn.
     fn deal(&mut self, socket: OwnedFd, listener: usize) {
         let entrance = self.listeners[listener].clone();
-        if let Guests::Logs(port) = &entrance.guests
+        if let Some((name, allow)) = entrance.guests.without_login()
             && let Some(peer) =
-                roundhouse_io::listener::peer_ip(&socket).filter(|&it| !port.allow.allows(it))
+                roundhouse_io::listener::peer_ip(&socket).filter(|&it| !allow.allows(it))
         {
-            return self
-                .warn_once(format_args!("refusing {peer} on {}: it is not in --allow", port.name));
+            return self.warn_once(format_args!("refusing {peer} on {name}: it is not in --allow"));
         }
         let is_owner =
             matches!(entrance.guests, Guests::Iproto(roundhouse_spaces::schema::ids::ADMIN));

@@ -38,6 +38,7 @@ pub struct Options {
     pub http_hosts: Vec<String>,
     /// A script collects no logs.
     pub logs: Option<crate::LogOptions>,
+    pub fronts: Vec<crate::FrontPort>,
     pub alerts: roundhouse_formats::config::Alerts,
     pub mounts: Vec<roundhouse_formats::config::Mount>,
     pub connections_max: usize,

@@ -6,10 +6,10 @@ use roundhouse_cores::Fibers;
 use roundhouse_formats::Code;
 use roundhouse_formats::iproto::greeting;
 use roundhouse_lua::runtime::Runtime;
-use roundhouse_store::{Client, Core, Database, Replies};
+use roundhouse_store::{Client, Core, Database, Protocol, Replies};
 
 use crate::procedures::Procedures;
-use crate::session::{Session, request_bytes_max};
+use crate::session::{Front, Session, request_bytes_max};
 
 /// The input that a core buffers for all its sessions, in requests of the largest size.
 const BUFFERED_REQUESTS_MAX: usize = 64;
@@ -75,12 +75,23 @@ impl Shard {
     pub fn open(&mut self, id: usize, user: u32, wire: &mut impl Wire) {
         let salt = [self.core.io.random(), self.core.io.random()].map(u128::to_le_bytes);
         let salt = salt.as_flattened().try_into().expect("two halves make a salt");
-        let (client, greeting) =
-            (Client::new(self.core.id(), id), greeting::encode(&self.instance, &salt));
+        let (client, greeting) = (
+            Client::new(Protocol::Iproto, self.core.id(), id),
+            greeting::encode(&self.instance, &salt),
+        );
         client.add_backlog(greeting.len());
         wire.send(id, greeting);
+        self.add(id, Session::new(&self.core, client, user, salt, wire.peer(id)));
+    }
+
+    /// As [`open`](Self::open), for a protocol that has no greeting.
+    pub fn open_front(&mut self, id: usize, front: &Front, wire: &mut impl Wire) {
+        self.add(id, Session::of_front(&self.core, id, front, || wire.peer(id)));
+    }
+
+    fn add(&mut self, id: usize, session: Session) {
         self.sessions.resize_with(self.sessions.len().max(id + 1), || None);
-        self.sessions[id] = Some(Session::new(&self.core, client, user, salt, wire.peer(id)));
+        self.sessions[id] = Some(session);
         self.open_sessions += 1;
     }
 
@@ -121,6 +132,9 @@ impl Shard {
         let mut replies = std::mem::take(&mut self.replies);
         self.core.take_replies(&mut replies);
         for (id, mut arrived) in replies.drain(..) {
+            if let Some(session) = &mut self.sessions[id] {
+                session.put_in_order(&mut arrived);
+            }
             arrived
                 .pieces
                 .drain(..)
@@ -137,7 +151,8 @@ impl Shard {
         wire: &mut impl Wire,
         act: impl FnOnce(&mut Session, &Rc<Core>),
     ) {
-        let Some(session) = &mut self.sessions[id] else { return };
+        // While the server stops, events still come for connections that were never sessions.
+        let Some(Some(session)) = self.sessions.get_mut(id) else { return };
         self.buffered_bytes -= session.buffered_bytes();
         act(session, &self.core);
         session.announce_end(&self.core);

@@ -16,6 +16,7 @@ use roundhouse_cores::{Mailbox, Tasks};
 use roundhouse_io::{Fault, Io};
 
 use crate::client::{Client, Replies, Requests};
+use crate::fronts::ItemCounts;
 use crate::journal::SpaceLog;
 use crate::lease::Lease;
 use crate::meters::Meters;
@@ -50,6 +51,8 @@ pub(crate) struct State {
     pub held: VecDeque<(u64, Arc<Client>, Replies)>,
     pub upkeep: Upkeep,
     pub scratch: Vec<u8>,
+    /// Where other protocols put a key or a tuple together.
+    pub draft: Vec<u8>,
     pub requests_served: u64,
 }
 
@@ -65,6 +68,7 @@ pub struct Core {
     waker: OnceCell<Waker>,
     turn_began: Cell<Duration>,
     pub(crate) meters: RefCell<Meters>,
+    pub(crate) item_counts: ItemCounts<Cell<u64>>,
     pub(crate) slice_max: Cell<Duration>,
     pub(crate) snapshot_interval: Cell<Option<Duration>>,
     /// Both are used on the first core only. Take `checkpoint_lock` first.
@@ -85,6 +89,7 @@ impl Core {
             held: VecDeque::new(),
             upkeep: Upkeep::default(),
             scratch: Vec::new(),
+            draft: Vec::new(),
             requests_served: 0,
         };
         let core = Rc::new(Self {
@@ -99,6 +104,7 @@ impl Core {
             waker: OnceCell::new(),
             turn_began: Cell::default(),
             meters: RefCell::default(),
+            item_counts: Default::default(),
             slice_max: Cell::default(),
             checkpoint_lock: AsyncMutex::new(()),
             schema_lock: AsyncMutex::new(()),
@@ -186,8 +192,21 @@ impl Core {
     /// Notes that `bytes` of a client's replies have left, which may let its requests go on.
     pub fn replies_sent(&self, client: &Client, bytes: usize) {
         if client.remove_backlog(bytes) {
-            (0..self.mailbox.cores()).for_each(|core| self.mailbox.send(core, Message::Nudge));
+            self.nudge_all();
         }
+    }
+
+    /// Notes that `bytes` of a client's replies cannot leave before the one with this `number`.
+    /// They count as its backlog, which must not keep that one from being made.
+    #[inline]
+    pub fn replies_parked(&self, client: &Client, bytes: usize, number: u32) {
+        if client.set_awaited(bytes, number) {
+            self.nudge_all();
+        }
+    }
+
+    fn nudge_all(&self) {
+        (0..self.mailbox.cores()).for_each(|core| self.mailbox.send(core, Message::Nudge));
     }
 
     /// Sends a client replies that saw nothing uncommitted.

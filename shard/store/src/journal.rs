@@ -1,10 +1,11 @@
 //! Writing spaces' changes into this core's log.
 
+use roundhouse_formats::iproto::request::SpaceRequest;
 use roundhouse_formats::stored::change::{Change, ENTRY_OVERHEAD_BYTES, Event, Run, SequenceState};
 use roundhouse_formats::{Code, Error, Result};
 use roundhouse_io::Io;
 use roundhouse_io::log::{Durability, Log, NoRoom};
-use roundhouse_spaces::{Journal, Stream, Write};
+use roundhouse_spaces::{Journal, Space, Stream, Write};
 
 use crate::Shared;
 
@@ -64,6 +65,22 @@ impl SpaceLog {
     pub fn try_reserve(&mut self, bytes: usize) -> Option<Result<()>> {
         Some(self.reserve(bytes))
             .filter(|reserved| !reserved.as_ref().is_err_and(|error| error.code() == LOG_BUSY))
+    }
+
+    /// Runs a write that is a transaction by itself, and returns the tuple to answer with.
+    #[inline(always)]
+    pub fn write<'a>(
+        &mut self,
+        space: &mut Space,
+        kind: u64,
+        request: &SpaceRequest<'a>,
+        scratch: &'a mut Vec<u8>,
+    ) -> Result<Option<&'a [u8]>> {
+        if space.sequence.is_some() {
+            // A request that had to wait after drawing a number would waste it.
+            self.reserve(request.tuple.len() + 2 * WRITE_OVERHEAD_BYTES)?;
+        }
+        space.write(kind, request, self, scratch)
     }
 
     /// Logs a write for which there is room, and returns its position, or 0 if nothing was logged.

@@ -8,6 +8,7 @@ mod checkpoint;
 mod client;
 mod core;
 mod expiry;
+mod fronts;
 mod journal;
 mod lease;
 pub mod meters;
@@ -24,9 +25,11 @@ mod upkeep;
 mod window;
 
 pub use catalog::Catalog;
-pub use client::{Client, Replies};
-pub use requests::changes_schema;
+pub use client::{Client, Protocol, Replies, Stretch};
+pub use fronts::{ITEM_OPS, ItemCounts, Verdict};
+pub use requests::NO_SPACE;
 pub use settings::{Seat, Settings, Shared};
+pub use window::changes_schema;
 
 pub use self::core::Core;
 pub use access::{Access, Database, Replacement, SequenceStep, Triggers};

@@ -19,6 +19,9 @@ pub const OPERATIONS: [&str; 17] = [
     "call", "sql", "ping", "prepare", "begin", "commit", "rollback",
 ];
 
+/// As a kind of request, a part of one whose other parts are counted.
+pub(crate) const UNCOUNTED: u64 = u64::MAX;
+
 #[inline(always)]
 fn operation(kind: u64) -> usize {
     match kind {
@@ -114,6 +117,12 @@ impl Core {
 
     pub fn wal_meters(&self) -> LogMeters {
         self.state.borrow().log.writer.meters()
+    }
+
+    /// Waits until all that this core's counts may reflect is committed.
+    pub async fn settled(&self) {
+        let position = self.state.borrow().log.writer.last_position();
+        self.until(|state| state.log.writer.committed().covers(position).then_some(())).await;
     }
 
     /// The ids of the users' spaces that this core has or has lent.

@@ -3,40 +3,81 @@
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
-use roundhouse_formats::definition::is_system_space;
-use roundhouse_formats::iproto::request::{SpaceRequest, space_of};
-use roundhouse_formats::iproto::{Header, kind, split_frame};
 use roundhouse_spaces::Space;
-use roundhouse_spaces::schema::ids;
 
 use crate::Core;
-use crate::client::{BACKLOG_BYTES_MAX, Client, Origin, Requests};
+use crate::client::{BACKLOG_BYTES_MAX, Client, Origin, Protocol, Replies, Requests};
 use crate::core::{FIRST, Message, State};
+use crate::fronts::{Front, Legacy, Memcached};
 use crate::stalled::Reason;
-use crate::window::{Call, Outcome};
+use crate::window::Iproto;
 
-#[inline]
-fn is_space_request(header: &Header) -> bool {
-    matches!(header.kind, kind::SELECT..=kind::DELETE | kind::UPSERT)
+/// A frame with this for its space runs on its connection's core.
+pub const NO_SPACE: u32 = u32::MAX;
+
+pub(crate) type Window<Call> = ArrayVec<Call, { Space::WARM_MAX }>;
+
+/// What routing needs of a protocol.
+pub(crate) trait Dialect {
+    /// What finding a frame's space has read of it already.
+    type Head<'a>;
+    type Call<'a>;
+
+    /// The first frame of `input`, if it is whole and for the store to run. Its space is needed only
+    /// if it is `fresh`.
+    fn first(input: &[u8], fresh: bool) -> Option<(&[u8], u32, Self::Head<'_>)>;
+
+    /// Puts a frame into the window, or refuses it.
+    fn add<'a>(
+        frame: &'a [u8],
+        head: Self::Head<'a>,
+        window: &mut Window<Self::Call<'a>>,
+        state: &State,
+        outcome: &mut Outcome,
+    );
+
+    fn run_window(
+        &self,
+        core: &Core,
+        state: &mut State,
+        origin: &Origin,
+        window: &[Self::Call<'_>],
+        outcome: &mut Outcome,
+        bytes_to_come: usize,
+    );
 }
 
-/// Whether a request goes to [`Core::change_schema`]. Reading `_sequence_data` does, because that
-/// first stores the sequences' values in it.
-pub fn changes_schema(header: &Header, body: &[u8]) -> bool {
-    is_space_request(header) && space_of(body).is_some_and(|space| is_schema_change(header, space))
+impl Protocol {
+    /// The first of some frames that the store has taken, and its space.
+    pub fn split(self, frames: &[u8]) -> Option<(&[u8], u32)> {
+        match self {
+            Self::Iproto => Iproto::first(frames, true).map(|(frame, space, _)| (frame, space)),
+            Self::Memcached { .. } => Memcached::split(frames),
+            Self::Legacy => Legacy::split(frames),
+        }
+    }
 }
 
-#[inline]
-fn is_schema_change(header: &Header, space: u32) -> bool {
-    is_system_space(space) && (header.kind != kind::SELECT || space == ids::SEQUENCE_DATA)
+/// What running some of one client's frames has produced.
+#[derive(Default)]
+pub(crate) struct Outcome {
+    pub ready: Replies,
+    pub held: Replies,
+    pub held_until: u64,
+    /// How many more bytes of replies the client may be sent.
+    pub room: isize,
+    pub steps: usize,
+    /// Once one frame has to wait, all after it wait too.
+    pub waiting: Option<(Reason, Vec<u8>)>,
+    /// Frames for spaces that the first core has borrowed.
+    pub relayed: Vec<u8>,
 }
 
-/// The first frame of `input`, with its header and body, if it is whole and has a header.
-#[inline(always)]
-pub(crate) fn first_frame(input: &[u8]) -> Option<(&[u8], Header, &[u8])> {
-    let (content, rest) = split_frame(input).ok()??;
-    let (header, body) = Header::decode(content).ok()?;
-    Some((&input[..input.len() - rest.len()], header, body))
+impl Outcome {
+    pub fn wait<'a>(&mut self, reason: Reason, frames: impl IntoIterator<Item = &'a [u8]>) {
+        let (_, waiting) = self.waiting.get_or_insert((reason, Vec::new()));
+        frames.into_iter().for_each(|frame| waiting.extend_from_slice(frame));
+    }
 }
 
 impl Core {
@@ -76,25 +117,42 @@ impl Core {
         fresh: bool,
         queued: Option<Reason>,
     ) -> (usize, Option<(Reason, Vec<u8>)>) {
+        let client = &*origin.client;
+        match client.protocol {
+            Protocol::Iproto => self.run_in(&Iproto, state, origin, input, fresh, queued),
+            Protocol::Memcached { value_bytes_max } => {
+                let front = Memcached { core: self, value_bytes_max };
+                self.run_in(&front, state, origin, input, fresh, queued)
+            }
+            Protocol::Legacy => {
+                self.run_in(&Legacy { client }, state, origin, input, fresh, queued)
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn run_in<D: Dialect>(
+        &self,
+        dialect: &D,
+        state: &mut State,
+        origin: &Origin,
+        input: &[u8],
+        fresh: bool,
+        queued: Option<Reason>,
+    ) -> (usize, Option<(Reason, Vec<u8>)>) {
         let room = BACKLOG_BYTES_MAX as isize - origin.client.backlog_bytes() as isize;
         let mut outcome = Outcome {
             room,
             waiting: queued.map(|reason| (reason, Vec::new())),
             ..Outcome::default()
         };
-        let mut window = ArrayVec::<Call<'_>, { Space::WARM_MAX }>::new();
+        let mut window = Window::new();
         let mut abroad = Vec::<(usize, Vec<u8>)>::new();
-        let mut last_route = (u32::MAX, self.id());
+        let mut last_route = (NO_SPACE, self.id());
+        let may_leave = fresh && self.mailbox.cores() > 1;
         let mut rest = input;
-        while let Some((frame, header, body)) = first_frame(rest) {
-            if fresh {
-                let space = space_of(body).unwrap_or(u32::MAX);
-                if !is_space_request(&header)
-                    || header.stream != 0
-                    || is_schema_change(&header, space)
-                {
-                    break;
-                }
+        while let Some((frame, space, head)) = D::first(rest, fresh) {
+            if may_leave && space != NO_SPACE {
                 if space != last_route.0 {
                     last_route = (space, state.catalog.home(space));
                 }
@@ -113,23 +171,16 @@ impl Core {
                 }
             }
             rest = &rest[frame.len()..];
-            // Decoded in place: copying a request this large would cost as much as decoding it.
-            window.push(Call { frame, header, request: SpaceRequest::default() });
-            if let Err(error) =
-                window.last_mut().expect("just pushed").request.fill(header.kind, body)
-            {
-                window.pop();
-                outcome.refuse(frame, &header, &state.catalog, &error, 0, &state.log);
-            }
+            D::add(frame, head, &mut window, state, &mut outcome);
             if window.is_full() {
-                self.run_window(state, origin, &window, &mut outcome, rest.len());
+                dialect.run_window(self, state, origin, &window, &mut outcome, rest.len());
                 window.clear();
                 if let (false, Some((_, frames))) = (fresh, &mut outcome.waiting) {
                     frames.extend_from_slice(std::mem::take(&mut rest));
                 }
             }
         }
-        self.run_window(state, origin, &window, &mut outcome, 0);
+        dialect.run_window(self, state, origin, &window, &mut outcome, 0);
         for (core, frames) in abroad {
             self.mailbox.send(core, Message::Requests(Requests { origin: origin.clone(), frames }));
         }

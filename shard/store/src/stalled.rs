@@ -4,12 +4,11 @@
 use std::collections::VecDeque;
 
 use foldhash::{HashMap, HashSet};
-use roundhouse_formats::iproto::request::space_of;
+use roundhouse_formats::memcached::Frame;
 
 use crate::Core;
 use crate::client::{Client, Origin, Requests};
 use crate::core::State;
-use crate::requests::first_frame;
 
 /// How many long selects get a slice in one turn.
 const SLICES_PER_TURN: usize = 2;
@@ -38,6 +37,29 @@ fn key(origin: &Origin) -> Key {
 struct Queue {
     reason: Reason,
     parcels: VecDeque<Requests>,
+}
+
+impl Queue {
+    /// Whether its client is behind, with nothing here that its unsent replies are waiting for.
+    /// Such a request is the client's oldest, so it starts a parcel, and may go ahead of the others.
+    fn must_wait_for_client(&mut self) -> bool {
+        let client = &self.parcels[0].origin.client;
+        let Some(awaited) = client.awaited() else { return client.is_behind() };
+        let starts_with_it = |parcel: &Requests| {
+            Frame::first(&parcel.frames).is_some_and(|it| it.number() == awaited)
+        };
+        let Some(at) = self.parcels.iter().position(starts_with_it) else {
+            return client.is_behind();
+        };
+        if at > 0 {
+            let Requests { origin, frames } = &mut self.parcels[at];
+            let bytes = Frame::first(frames).expect("just seen").0.len();
+            let alone =
+                Requests { origin: origin.clone(), frames: frames.drain(..bytes).collect() };
+            self.parcels.push_front(alone);
+        }
+        false
+    }
 }
 
 #[derive(Default)]
@@ -81,8 +103,8 @@ impl Stalled {
             {
                 let (all, mut frames) = (std::mem::take(&mut parcel.frames), Vec::new());
                 let mut rest = &all[..];
-                while let Some((frame, _, body)) = first_frame(rest) {
-                    if space_of(body) == Some(space) { &mut frames } else { &mut parcel.frames }
+                while let Some((frame, wanted)) = parcel.origin.client.protocol.split(rest) {
+                    if wanted == space { &mut frames } else { &mut parcel.frames }
                         .extend_from_slice(frame);
                     rest = &rest[frame.len()..];
                 }
@@ -120,11 +142,11 @@ impl Core {
         let mut served = Vec::new();
         for _ in 0..state.stalled.line.len() {
             let key = state.stalled.line.pop_front().expect("counted above");
-            let queue = &state.stalled.queues[&key];
+            let queue = state.stalled.queues.get_mut(&key).expect("it is in line");
             let hopeless = match queue.reason {
                 _ if state.stalled.diverted.contains(&key.0) => true,
                 Reason::Log => log_is_busy,
-                Reason::Backlog => queue.parcels[0].origin.client.is_behind(),
+                Reason::Backlog => queue.must_wait_for_client(),
                 Reason::Slice => slices == SLICES_PER_TURN,
                 Reason::Moving | Reason::Diverted => false,
             };

@@ -38,7 +38,7 @@ impl Core {
     }
 
     async fn own_status(&self) -> (Value, Vec<(u32, Value)>) {
-        let (core, spaces, position) = {
+        let (core, spaces) = {
             let state = &mut *self.state.borrow_mut();
             let here = state
                 .places
@@ -63,10 +63,9 @@ impl Core {
                 ("wal_written_bytes", state.log.writer.written_bytes().into()),
                 ("slice_max_us", (self.slice_max.take().as_micros() as u64).into()),
             ]);
-            (core, spaces.collect(), state.log.writer.last_position())
+            (core, spaces.collect())
         };
-        // The counts include changes that are not committed yet.
-        self.until(|state| state.log.writer.committed().covers(position).then_some(())).await;
+        self.settled().await;
         (core, spaces)
     }
 }

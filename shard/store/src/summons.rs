@@ -9,6 +9,8 @@ use roundhouse_formats::iproto::Header;
 use crate::Core;
 use crate::client::{Client, Origin, Replies};
 use crate::core::{FIRST, Message};
+use crate::requests::Outcome;
+use crate::stalled::{Reason, Stalled};
 
 pub enum Summons {
     /// Calls, SQL and requests in streams. The session hears when each has started.
@@ -62,8 +64,17 @@ impl Core {
         self.summoned.borrow_mut().pop_front()
     }
 
-    pub(crate) fn divert(&self, origin: &Origin, frames: Vec<u8>) {
+    /// Sends frames to a fiber, and has the client's later ones wait.
+    pub(crate) fn divert(
+        &self,
+        stalled: &mut Stalled,
+        origin: &Origin,
+        frames: Vec<u8>,
+        outcome: &mut Outcome,
+    ) {
         let Origin { client, user, since, .. } = origin.clone();
+        stalled.begin_diversion(&client);
+        outcome.wait(Reason::Diverted, []);
         self.summon(Summons::Diverted { client, user, frames, since });
     }
 

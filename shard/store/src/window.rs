@@ -1,22 +1,47 @@
-//! Running a window of decoded requests on this core's spaces. Their cache misses overlap.
+//! Running a window of decoded IPROTO requests on this core's spaces. Their cache misses overlap.
 
 use roundhouse_formats::definition::{is_system_space, iterator};
 use roundhouse_formats::iproto::reply::{DATA_HEAD_BYTES, ReplyTo, pack_position};
-use roundhouse_formats::iproto::request::SpaceRequest;
-use roundhouse_formats::iproto::{Header, kind};
+use roundhouse_formats::iproto::request::{SpaceRequest, space_of};
+use roundhouse_formats::iproto::{Header, kind, split_frame};
 use roundhouse_formats::{Code, Error, Result, refuse};
-use roundhouse_spaces::schema::view_source;
+use roundhouse_spaces::schema::{ids, view_source};
 use roundhouse_spaces::{Lookup, Reading, Space};
 
 use crate::client::{Origin, Replies};
 use crate::core::State;
-use crate::journal::{LOG_BUSY, SpaceLog, WRITE_OVERHEAD_BYTES};
+use crate::journal::{LOG_BUSY, SpaceLog};
 use crate::placement::Place;
+use crate::requests::{Dialect, NO_SPACE, Outcome, Window};
 use crate::stalled::Reason;
 use crate::{Catalog, Core};
 
 /// One client's selects walk over at most about this many tuples before others get a turn.
-const STEPS_PER_TURN: usize = 4096;
+pub(crate) const STEPS_PER_TURN: usize = 4096;
+
+#[inline]
+fn is_space_request(header: &Header) -> bool {
+    matches!(header.kind, kind::SELECT..=kind::DELETE | kind::UPSERT)
+}
+
+/// Whether a request goes to [`Core::change_schema`]. Reading `_sequence_data` does, because that
+/// first stores the sequences' values in it.
+pub fn changes_schema(header: &Header, body: &[u8]) -> bool {
+    is_space_request(header) && space_of(body).is_some_and(|space| is_schema_change(header, space))
+}
+
+#[inline]
+fn is_schema_change(header: &Header, space: u32) -> bool {
+    is_system_space(space) && (header.kind != kind::SELECT || space == ids::SEQUENCE_DATA)
+}
+
+/// The first frame of `input`, with its header and body, if it is whole and has a header.
+#[inline(always)]
+fn first_frame(input: &[u8]) -> Option<(&[u8], Header, &[u8])> {
+    let (content, rest) = split_frame(input).ok()??;
+    let (header, body) = Header::decode(content).ok()?;
+    Some((&input[..input.len() - rest.len()], header, body))
+}
 
 pub(crate) struct Call<'a> {
     pub frame: &'a [u8],
@@ -24,27 +49,61 @@ pub(crate) struct Call<'a> {
     pub request: SpaceRequest<'a>,
 }
 
-/// What running some of one client's frames has produced.
-#[derive(Default)]
-pub(crate) struct Outcome {
-    pub ready: Replies,
-    pub held: Replies,
-    pub held_until: u64,
-    /// How many more bytes of replies the client may be sent.
-    pub room: isize,
-    pub steps: usize,
-    /// Once one frame has to wait, all after it wait too.
-    pub waiting: Option<(Reason, Vec<u8>)>,
-    /// Frames for spaces that the first core has borrowed.
-    pub relayed: Vec<u8>,
+fn frames<'a>(calls: &[Call<'a>]) -> impl Iterator<Item = &'a [u8]> {
+    calls.iter().map(|call| call.frame)
+}
+
+pub(crate) struct Iproto;
+
+impl Dialect for Iproto {
+    /// The header and the body.
+    type Head<'a> = (Header, &'a [u8]);
+    type Call<'a> = Call<'a>;
+
+    #[inline(always)]
+    fn first(input: &[u8], fresh: bool) -> Option<(&[u8], u32, Self::Head<'_>)> {
+        let (frame, header, body) = first_frame(input)?;
+        if !fresh {
+            return Some((frame, NO_SPACE, (header, body)));
+        }
+        let space = space_of(body).unwrap_or(NO_SPACE);
+        let is_plain =
+            is_space_request(&header) && header.stream == 0 && !is_schema_change(&header, space);
+        is_plain.then_some((frame, space, (header, body)))
+    }
+
+    #[inline(always)]
+    fn add<'a>(
+        frame: &'a [u8],
+        (header, body): Self::Head<'a>,
+        window: &mut Window<Call<'a>>,
+        state: &State,
+        outcome: &mut Outcome,
+    ) {
+        // Decoded in place: copying a request this large would cost as much as decoding it.
+        window.push(Call { frame, header, request: SpaceRequest::default() });
+        if let Err(error) = window.last_mut().expect("just pushed").request.fill(header.kind, body)
+        {
+            window.pop();
+            outcome.refuse(frame, &header, &state.catalog, &error, 0, &state.log);
+        }
+    }
+
+    #[inline(always)]
+    fn run_window(
+        &self,
+        core: &Core,
+        state: &mut State,
+        origin: &Origin,
+        window: &[Call<'_>],
+        outcome: &mut Outcome,
+        bytes_to_come: usize,
+    ) {
+        core.run_window(state, origin, window, outcome, bytes_to_come);
+    }
 }
 
 impl Outcome {
-    fn wait(&mut self, reason: Reason, calls: &[Call<'_>]) {
-        let (_, frames) = self.waiting.get_or_insert((reason, Vec::new()));
-        calls.iter().for_each(|call| frames.extend_from_slice(call.frame));
-    }
-
     /// The replies that a reply which saw `position` belongs with.
     #[inline(always)]
     fn replies(&mut self, position: u64, log: &SpaceLog) -> &mut Replies {
@@ -72,7 +131,7 @@ impl Outcome {
     }
 
     #[cold]
-    pub fn refuse(
+    fn refuse(
         &mut self,
         frame: &[u8],
         header: &Header,
@@ -92,7 +151,7 @@ impl Outcome {
 }
 
 impl Core {
-    pub(crate) fn run_window(
+    fn run_window(
         &self,
         state: &mut State,
         origin: &Origin,
@@ -103,7 +162,7 @@ impl Core {
         let State { catalog, places, log, stalled, scratch, upkeep, requests_served, .. } = state;
         for calls in window.chunk_by(|a, b| a.request.space == b.request.space) {
             if let Some((reason, _)) = outcome.waiting {
-                outcome.wait(reason, calls);
+                outcome.wait(reason, frames(calls));
                 continue;
             }
             let id = calls[0].request.space;
@@ -113,17 +172,12 @@ impl Core {
                     if space.has_triggers
                         && calls.iter().any(|call| call.header.kind != kind::SELECT) =>
                 {
-                    self.divert(
-                        origin,
-                        calls.iter().map(|call| call.frame).collect::<Vec<_>>().concat(),
-                    );
-                    stalled.begin_diversion(&origin.client);
-                    outcome.wait(Reason::Diverted, &[]);
+                    self.divert(stalled, origin, Vec::from_iter(frames(calls)).concat(), outcome);
                     continue;
                 }
                 Some(Place::Here(space)) => space,
                 Some(Place::Leaving(_) | Place::Returning) => {
-                    outcome.wait(Reason::Moving, calls);
+                    outcome.wait(Reason::Moving, frames(calls));
                     continue;
                 }
                 Some(Place::Lent) => {
@@ -146,10 +200,7 @@ impl Core {
             } else {
                 &mut outcome.held
             };
-            if replies.tail.capacity() == 0 {
-                // Enough for small tuples, which spares the buffer from growing step by step.
-                replies.tail.reserve((window.len() * 96 + bytes_to_come * 4).min(64 << 10));
-            }
+            replies.expect(window.len(), bytes_to_come);
             let mut target = Target {
                 core: self,
                 catalog,
@@ -184,7 +235,7 @@ impl Core {
                     }
                 };
                 if let Some(reason) = waits {
-                    outcome.wait(reason, &calls[at..]);
+                    outcome.wait(reason, frames(&calls[at..]));
                     break;
                 }
 
@@ -300,11 +351,7 @@ impl Target<'_> {
             self.catalog.check_write(self.origin.user, self.space.def())?;
             self.allowed.1 = true;
         }
-        if self.space.sequence.is_some() {
-            // A request that had to wait after drawing a number would waste it.
-            log.reserve(call.frame.len() + 2 * WRITE_OVERHEAD_BYTES)?;
-        }
-        let tuple = self.space.write(call.header.kind, &call.request, log, scratch)?;
+        let tuple = log.write(self.space, call.header.kind, &call.request, scratch)?;
         outcome.answer(call, to.schema_version, tuple, self.space.last_position(), log);
         Ok(None)
     }
@@ -350,7 +397,7 @@ impl Target<'_> {
             to.data_head(selected.count, bytes - DATA_HEAD_BYTES, selected.position.is_some());
         out[start..][..DATA_HEAD_BYTES].copy_from_slice(&head);
         if !committed.covers(selected.seen) {
-            outcome.held.tail.extend(out.drain(start..));
+            outcome.ready.move_since(outcome.ready.pieces.len(), start, &mut outcome.held);
         }
         let replies = outcome.replies(selected.seen, log);
         replies.request_bytes += call.frame.len();

@@ -6,7 +6,6 @@ mod routes;
 
 use std::sync::{Arc, OnceLock};
 
-use anyhow::ensure;
 pub(crate) use calls::call;
 use roundhouse_formats::config::{self, Address, Networks};
 use roundhouse_formats::scribe::Stores;
@@ -33,22 +32,6 @@ impl LogPort {
     pub fn scribe(address: Address, allow: Networks) -> Self {
         let protocol = Arc::new(|logs| Box::new(roundhouse_logs::Scribe::new(logs)) as _);
         Self { name: "scribe", address, tls: None, allow, protocol, datagrams: None }
-    }
-
-    /// `bound` is the address that the socket has.
-    pub(crate) fn check_reach(&self, bound: &Address) -> anyhow::Result<()> {
-        let (name, ip) =
-            (self.name, bound.to_string().parse().map(|it: std::net::SocketAddr| it.ip()));
-        ensure!(
-            !self.allow.is_empty() || ip.ok().is_none_or(|ip| ip.is_loopback()),
-            "{name} has no login, so it listens on {bound} only with --allow and the senders' networks"
-        );
-        if self.allow.is_empty() {
-            tracing::info!(
-                "remote senders cannot connect to {name}: give --allow their networks, and listen beyond loopback"
-            );
-        }
-        Ok(())
     }
 }
 

@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use roundhouse_formats::iproto::reply::ReplyTo;
-use roundhouse_formats::iproto::{Header, key, kind, request};
+use roundhouse_formats::iproto::{key, kind, request};
 use roundhouse_formats::msgpack::Reader;
 use roundhouse_formats::{Code, Error, Result, refuse};
 use roundhouse_lua::runtime::{Link, Runtime, Session, Watcher, has_session_triggers, no_fiber};
-use roundhouse_store::{Access, Client, Login, Replies};
+use roundhouse_store::{Access, Client, Login, Protocol, Replies};
 
 use super::{Procedures, Request};
+use crate::session::refuse_connection;
 
 const WATCHED_KEYS_MAX: usize = 1024;
 const KEY_BYTES_MAX: usize = 1024;
@@ -36,6 +37,10 @@ impl Connection {
         self.session.get().map(|session| session.user.get())
     }
 
+    fn can_change_user(&self) -> bool {
+        !self.has_ended.get() && !matches!(self.client.protocol, Protocol::Memcached { .. })
+    }
+
     /// Owns its prepared statements, whether Lua or IPROTO made them.
     pub fn session_id(&self) -> u64 {
         self.session.get().map_or(self.client.id(), |session| session.id)
@@ -51,6 +56,13 @@ impl Connection {
     }
 }
 
+impl Drop for Connection {
+    /// One that was made for a diverted write is never told of an end.
+    fn drop(&mut self) {
+        self.procedures.upgrade().inspect(|procedures| procedures.forget_session(self));
+    }
+}
+
 struct WayBack(Weak<Connection>);
 
 impl Link for WayBack {
@@ -59,6 +71,9 @@ impl Link for WayBack {
             let Some(connection) = self.0.upgrade().filter(|open| !open.has_ended.get()) else {
                 refuse!(SESSION_CLOSED, "Session is closed")
             };
+            if connection.client.protocol != Protocol::Iproto {
+                refuse!(UNSUPPORTED, "This session's protocol has no pushes");
+            }
             if !connection.client.is_behind() {
                 connection.send(sync, |to, replies| to.push(value, &mut replies.tail));
                 return Ok(());
@@ -68,7 +83,7 @@ impl Link for WayBack {
     }
 
     fn set_user(&self, user: u32) {
-        if let Some(connection) = self.0.upgrade().filter(|open| !open.has_ended.get()) {
+        if let Some(connection) = self.0.upgrade().filter(|open| open.can_change_user()) {
             let procedures = connection.procedures.upgrade().expect("it outlives Lua");
             procedures.gather(&connection.client, 0, |replies| replies.user = Some(user));
         }
@@ -135,11 +150,10 @@ impl Procedures {
     /// Runs the triggers that a new session waits for. A failure ends it.
     pub(super) fn admit(self: &Rc<Self>, connection: Rc<Connection>) {
         self.run_triggers(connection, Runtime::connected, |this, connection, result| {
-            let to = this.core().catalog().reply_to(&Header::default());
             this.gather(&connection.client, 0, |replies| {
                 replies.request_bytes += 1;
                 if let Err(error) = result {
-                    to.error(&error, &mut replies.tail);
+                    refuse_connection(this.core(), &connection.client, &error, &mut replies.tail);
                     replies.ends_session = true;
                 }
             });
@@ -182,10 +196,12 @@ impl Procedures {
         self.gather(&connection.client, 0, |replies| replies.started_bytes += 1);
         self.run_triggers(connection, Runtime::disconnected, |this, connection, result| {
             result.unwrap_or_else(|error| tracing::error!("on_disconnect failed: {error}"));
-            if let Some((lua, session)) = this.lua.zip(connection.session.get()) {
-                lua.close_session(session);
-            }
+            this.forget_session(connection);
         });
+    }
+
+    fn forget_session(&self, connection: &Connection) {
+        self.lua.zip(connection.session.get()).inspect(|(lua, session)| lua.close_session(session));
     }
 
     pub(super) fn lua(&self) -> Result<&'static Runtime, Error> {

@@ -3,6 +3,7 @@
 
 mod builtin;
 mod connections;
+mod fronts;
 mod request;
 mod streams;
 
@@ -23,7 +24,7 @@ use roundhouse_formats::iproto::{Header, kind, split_frame};
 use roundhouse_formats::msgpack::Value;
 use roundhouse_lua::runtime::{Runtime, no_fiber};
 use roundhouse_sql::Statements;
-use roundhouse_store::{Client, Core, Database, Login, Replies, Summons};
+use roundhouse_store::{Client, Core, Database, Login, Protocol, Replies, Summons};
 
 use self::connections::Connection;
 use self::streams::Stream;
@@ -202,7 +203,7 @@ impl Procedures {
                     let Some(reached) = self.start_batch(&batch, from, &mut starts_left) else {
                         continue;
                     };
-                    if batch.connection.client.is_behind() {
+                    if batch.is_held_back() {
                         behind.insert(batch.connection.client.id());
                     }
                     postponed.push_back(Waiting::Batch(batch, reached));
@@ -224,21 +225,19 @@ impl Procedures {
         mut from: usize,
         starts_left: &mut usize,
     ) -> Option<usize> {
-        self.database.warm(sql_binds(&batch.frames[from..]));
-        while let Ok(Some((content, rest))) = split_frame(&batch.frames[from..]) {
-            if *starts_left == 0
-                || self.database.fibers.is_blocked()
-                || batch.connection.client.is_behind()
-            {
+        if batch.connection.client.protocol == Protocol::Iproto {
+            self.database.warm(sql_binds(&batch.frames[from..]));
+        }
+        while let Some((header, body)) = batch.frame_at(from) {
+            if *starts_left == 0 || self.database.fibers.is_blocked() || batch.is_held_back() {
                 return Some(from);
             }
-            let (header, body) = Header::decode(content).expect("the session has read it");
-            let end = batch.frames.len() - rest.len();
+            let end = body.end;
             let request = Request {
                 batch: batch.clone(),
                 user: batch.connection.user().filter(|_| !batch.diverted).unwrap_or(batch.user),
                 header,
-                body: end - body.len()..end,
+                body,
                 frame_bytes: end - from,
             };
             self.started.get(header.kind as usize).inspect(|count| count.update(|count| count + 1));
@@ -259,8 +258,10 @@ impl Procedures {
     }
 
     fn start_alone(self: &Rc<Self>, request: Request) {
-        let (procedures, fallback) =
-            (self.clone(), Request { batch: request.batch.clone(), body: 0..0, ..request });
+        let (procedures, fallback) = (
+            self.clone(),
+            Request { batch: request.batch.clone(), body: request.body.clone(), ..request },
+        );
         let run =
             move || procedures.serve(&procedures.database.access(request.user, false), &request);
         match self.database.fibers.create(run) {
@@ -270,6 +271,9 @@ impl Procedures {
     }
 
     fn refuse(&self, request: &Request, error: &Error) {
+        if request.batch.connection.client.protocol != Protocol::Iproto {
+            return self.serve_front(Err(error.clone()), request);
+        }
         let to = self.core().catalog().reply_to(&request.header);
         self.reply(request, 0, true, |out| to.error(error, out));
     }

@@ -8,7 +8,7 @@ use roundhouse_formats::iproto::sql::{Source, SqlRequest};
 use roundhouse_formats::iproto::{key, kind};
 use roundhouse_formats::{Result, refuse};
 use roundhouse_spaces::data::Data;
-use roundhouse_store::Access;
+use roundhouse_store::{Access, Protocol};
 
 use super::{Procedures, Request};
 
@@ -26,17 +26,11 @@ enum Answer {
 impl Procedures {
     /// Runs a request in the current fiber, and answers it.
     pub(super) fn serve(&self, access: &Rc<Access>, request: &Request) {
-        let mut bytes = Vec::with_capacity(256);
-        let (header, connection) = (&request.header, &request.batch.connection);
-        let answer = self.in_session(connection, access, header.sync, || {
-            let answer = self.execute(access, request, &mut bytes);
-            if header.stream == 0 && access.in_transaction() {
-                access.rollback();
-                answer?;
-                refuse!(FUNCTION_TX_ACTIVE, "Transaction is active at return from function");
-            }
-            answer
-        });
+        if request.batch.connection.client.protocol != Protocol::Iproto {
+            return self.serve_front(Ok(access), request);
+        }
+        let (header, mut bytes) = (&request.header, Vec::with_capacity(256));
+        let answer = self.in_request(access, request, || self.execute(access, request, &mut bytes));
         let is_lua = matches!(header.kind, kind::CALL | kind::CALL_16 | kind::EVAL);
         let seen = if is_lua { self.database.seen() } else { access.seen() };
         let to = ReplyTo { sync: header.sync, schema_version: self.core().schema_version() };
@@ -51,6 +45,25 @@ impl Procedures {
             }
             Err(error) => to.error(&error, out),
         });
+    }
+
+    /// Does a request's work in its session. Only a stream may be left in a transaction.
+    #[inline]
+    pub(super) fn in_request<T>(
+        &self,
+        access: &Rc<Access>,
+        request: &Request,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        self.in_session(&request.batch.connection, access, request.header.sync, || {
+            let answer = work();
+            if request.header.stream == 0 && access.in_transaction() {
+                access.rollback();
+                answer?;
+                refuse!(FUNCTION_TX_ACTIVE, "Transaction is active at return from function");
+            }
+            answer
+        })
     }
 
     fn execute(&self, access: &Rc<Access>, request: &Request, out: &mut Vec<u8>) -> Result<Answer> {

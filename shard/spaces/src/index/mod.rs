@@ -147,6 +147,25 @@ impl Index {
         likely
     }
 
+    /// The first half of [`warm`](Self::warm), where that can be done a rank at a time.
+    #[inline(always)]
+    pub fn prefetch(&self, rank: u64) {
+        if let Table::Hash(table) = &self.table {
+            table.prefetch(rank);
+        }
+    }
+
+    /// The other half.
+    #[inline(always)]
+    pub fn warm_prefetched(&self, tuples: &Tuples, ranks: impl Iterator<Item = u64>) {
+        match &self.table {
+            Table::Tree(_) => drop(self.warm(tuples, &ranks.collect())),
+            Table::Hash(table) => ranks
+                .filter_map(|rank| table.find(rank, |_| true))
+                .for_each(|handle| tuples.prefetch(handle)),
+        }
+    }
+
     /// Some tuple. Every one can come up, but not quite equally often.
     pub fn sample(&self, seed: u64) -> Option<Handle> {
         let spread = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15);

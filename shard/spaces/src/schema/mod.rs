@@ -21,6 +21,7 @@ mod users;
 use std::sync::Arc;
 
 use roundhouse_formats::definition::{SequenceDef, SpaceDef};
+use roundhouse_formats::memcached::item::{self, FLUSH_SETTING, SPACES_SETTING};
 use roundhouse_formats::{Result, refuse};
 
 pub use access::{Object, ObjectKind, Right};
@@ -51,6 +52,9 @@ pub struct Schema {
     bindings: imbl::OrdMap<(u32, u32), bool>,
     /// `max_id` in `_schema`, from which clients number new spaces.
     max_id: u32,
+    /// From `_schema` too: how many spaces hold memcached's items, and when those are to be flushed.
+    item_spaces: Option<u32>,
+    item_flush_ms: Option<u64>,
 }
 
 /// What a change to the schema asks of the stored data.
@@ -185,9 +189,23 @@ impl Schema {
         self.users.named(name)
     }
 
+    /// The id of each space of memcached's items, unless it is missing.
+    pub fn item_spaces(&self) -> Vec<Option<u32>> {
+        let id = |number| self.space_named(&item::space_name(number)).map(|space| space.id);
+        (0..self.item_spaces.unwrap_or(0)).map(id).collect()
+    }
+
+    #[inline]
+    pub fn item_flush_ms(&self) -> Option<u64> {
+        self.item_flush_ms
+    }
+
     fn load_setting(&mut self, row: &Row) -> Result<()> {
-        if row.str(0)? == "max_id" {
-            self.max_id = row.u32(1)?;
+        match row.str(0)? {
+            "max_id" => self.max_id = row.u32(1)?,
+            SPACES_SETTING => self.item_spaces = Some(row.u32(1)?.clamp(1, item::SPACES_MAX)),
+            FLUSH_SETTING => self.item_flush_ms = Some(row.i64(1)?.max(0) as u64),
+            _ => {}
         }
         Ok(())
     }
@@ -196,6 +214,8 @@ impl Schema {
         match change.row.str(0)? {
             "version" => return decode::unsupported("changing the version in _schema"),
             "max_id" if change.deletes => self.max_id = 0,
+            SPACES_SETTING if change.deletes => self.item_spaces = None,
+            FLUSH_SETTING if change.deletes => self.item_flush_ms = None,
             _ => self.load_setting(&change.row)?,
         }
         Ok(Effect::None)

@@ -5,8 +5,11 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use roundhouse_formats::config::{Declarations, GrantDeclaration, Permission, SpaceDeclaration};
+use roundhouse_formats::config::{
+    Declarations, GrantDeclaration, ItemSpaces, Permission, SpaceDeclaration,
+};
 use roundhouse_formats::definition::{AutoIncrement, FieldType, IndexDef, SequenceDef, SpaceDef};
+use roundhouse_formats::memcached::item;
 use roundhouse_formats::msgpack::{decode, encode};
 use roundhouse_formats::{Code, Result, refuse, tuple};
 
@@ -27,7 +30,8 @@ impl Schema {
     pub fn steps(&self, declared: &Declarations) -> Result<Vec<RowWrite>> {
         let mut plan = Plan { schema: self.clone(), writes: Vec::new() };
         let reserved = declared.spaces.iter().filter_map(|space| space.id).collect();
-        for space in &declared.spaces {
+        let items = declared.items.map_or(Ok(Vec::new()), |items| plan.items(items))?;
+        for space in declared.spaces.iter().chain(&items) {
             plan.space(space, &reserved).map_err(|error| {
                 error.code().because(format!("declared space '{}': {error}", space.name))
             })?;
@@ -58,6 +62,22 @@ impl Plan {
 
     fn current(&self, space: u32) -> Result<Arc<SpaceDef>> {
         self.schema.existing_space(space).cloned()
+    }
+
+    /// Records the number of memcached's spaces, by which keys find theirs, and declares them.
+    fn items(&mut self, wanted: ItemSpaces) -> Result<Vec<SpaceDeclaration>> {
+        let count = self.schema.item_spaces.or(wanted.count).unwrap_or(wanted.usual_count);
+        if let Some(other) = wanted.count.filter(|&other| other != count) {
+            refuse!(CFG, "memcached's items are in {count} spaces, which cannot become {other}");
+        }
+        if self.schema.item_spaces.is_none() {
+            let mut names = (0..count).map(item::space_name);
+            if let Some(name) = names.find(|name| self.schema.space_named(name).is_some()) {
+                refuse!(SPACE_EXISTS, "memcached's items need the name of space '{name}'");
+            }
+            self.replace(ids::SCHEMA, encode(&tuple![item::SPACES_SETTING, count]))?;
+        }
+        Ok((0..count).map(|number| item::declaration(number, wanted.evict)).collect())
     }
 
     fn space(&mut self, declared: &SpaceDeclaration, reserved: &HashSet<u32>) -> Result<()> {

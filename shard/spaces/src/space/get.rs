@@ -7,6 +7,22 @@ use super::Space;
 use crate::index::WARM_MAX;
 
 impl Space {
+    /// What [`warm_across`](Self::warm_across) needs of a primary key, if it is one.
+    #[inline]
+    pub fn rank_of(&self, key: &[u8]) -> Option<u64> {
+        self.indexes.first()?.order.probe_key(key, false).ok().map(|probe| probe.rank)
+    }
+
+    /// As [`warm`](Self::warm), for lookups by primary key that may each be in another space.
+    #[inline]
+    pub fn warm_across(lookups: &[(&Self, u64)]) {
+        lookups.iter().for_each(|(space, rank)| space.indexes[0].prefetch(*rank));
+        for lookups in lookups.chunk_by(|(a, _), (b, _)| std::ptr::eq(*a, *b)) {
+            let Self { indexes, tuples, .. } = lookups[0].0;
+            indexes[0].warm_prefetched(tuples, lookups.iter().map(|(_, rank)| *rank));
+        }
+    }
+
     /// Calls `answer` for each of the first keys with its tuple and the log position that a reply
     /// waits for, until that returns false. It also stops before a key that could match several
     /// tuples or is not valid, which [`select`](Self::select) deals with.

@@ -274,6 +274,7 @@ impl Space {
         }
         let mut seen = 0;
         if self.pending.last() > committed {
+            self.pending.forget_through(committed);
             let order = &self.index(index)?.order;
             seen = self.pending.of_key(order.fingerprint(&order.probe_key(key, false)?));
         }

@@ -4,6 +4,7 @@
 //! Between two yields a fiber is atomic. It borrows each space that it touches, and while it waits
 //! for one, no other fiber runs and the spaces that it has touched take no requests.
 
+mod fronts;
 mod overlay;
 mod statement;
 mod transaction;

@@ -130,10 +130,7 @@ impl Access {
             self.with_log_room(|State { places, log, scratch, upkeep, .. }| {
                 let space =
                     places.get_mut(&request.space).and_then(Place::space).expect("it was entered");
-                if space.sequence.is_some() {
-                    log.reserve(request.tuple.len() + 2 * WRITE_OVERHEAD_BYTES)?;
-                }
-                let tuple = space.write(request_kind, request, log, scratch)?;
+                let tuple = log.write(space, request_kind, request, scratch)?;
                 out.extend_from_slice(tuple.unwrap_or_default());
                 upkeep.watch(space);
                 Ok((tuple.is_some() || request_kind == kind::UPSERT, space.last_position()))

@@ -90,6 +90,8 @@ impl Core {
         self.declare(declared).await.map_err(|error| {
             unusable(format!("cannot apply the configured spaces and grants: {error}"))
         })?;
+        self.flush_items_if_due().await;
+        self.spawn(self.clone().flush_items_when_due());
         self.spawn(self.clone().schedule_checkpoints());
         let core = self.clone();
         self.spawn(async move { core.end_idle_leases().await });

@@ -1,4 +1,11 @@
-//! One IPROTO connection: its login, its unread input, and the order of its requests.
+//! One connection: its unread input, and the limits on what it has under way. This file also reads
+//! IPROTO, and the other protocols have their own.
+
+mod legacy;
+mod memcached;
+mod order;
+mod port;
+mod stats;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -10,9 +17,12 @@ use roundhouse_formats::iproto::request::NamedRequest;
 use roundhouse_formats::iproto::{Header, frame_prefix, key, kind, split_frame};
 use roundhouse_formats::{Code, Error, Result, refuse};
 use roundhouse_lua::runtime::has_session_triggers;
+use roundhouse_spaces::schema::ids;
 use roundhouse_store::meters::Tally;
-use roundhouse_store::{Client, Core, Login, Replies, Summons, changes_schema};
+use roundhouse_store::{Client, Core, Login, Protocol, Replies, Summons, changes_schema};
 
+use self::memcached::Memcached;
+pub use self::port::{Front, FrontPort};
 use crate::procedures::is_procedure;
 
 /// A session takes no more requests while this many bytes of them are unanswered.
@@ -31,6 +41,9 @@ pub struct Session {
     user: u32,
     salt: Salt,
     input: Vec<u8>,
+    /// What is still to come of a request that was refused for its size.
+    unwanted_bytes: usize,
+    memcached: Option<Box<Memcached>>,
     /// How much of `input` has been taken.
     taken: usize,
     /// The size of the requests that were taken and not yet answered, procedures aside.
@@ -56,22 +69,75 @@ impl Session {
         salt: Salt,
         peer: Option<String>,
     ) -> Self {
-        let waits = has_session_triggers();
-        core.summon(Summons::Opened { client: client.clone(), user, peer, waits });
+        // memcached has no sessions that Lua could know of.
+        let known_to_first_core = !matches!(client.protocol, Protocol::Memcached { .. });
+        let waits = known_to_first_core && has_session_triggers();
+        if known_to_first_core {
+            core.summon(Summons::Opened { client: client.clone(), user, peer, waits });
+        }
         Self {
             client,
             user,
             salt,
             input: Vec::new(),
+            unwanted_bytes: 0,
+            memcached: None,
             taken: 0,
             outstanding_bytes: waits.into(),
             procedure_bytes: 0,
             unstarted_bytes: 0,
-            known_to_first_core: true,
+            known_to_first_core,
             exclusive: waits,
             blocked: false,
             ended: false,
         }
+    }
+
+    /// A session of a protocol that has no greeting and no login.
+    pub fn of_front(
+        core: &Core,
+        id: usize,
+        front: &Front,
+        peer: impl Fn() -> Option<String>,
+    ) -> Self {
+        let new = |protocol, user, peer| {
+            Self::new(core, Client::new(protocol, core.id(), id), user, Salt::default(), peer)
+        };
+        match front {
+            Front::Memcached(shared) => Self {
+                memcached: Some(Memcached::new(shared.clone()).into()),
+                ..new(
+                    Protocol::Memcached { value_bytes_max: shared.value_bytes_max },
+                    ids::ADMIN,
+                    None,
+                )
+            },
+            Front::Legacy(name) => {
+                let catalog = core.catalog();
+                let user = catalog.schema.user_named(name).filter(|user| !user.is_role);
+                let mut session =
+                    new(Protocol::Legacy, user.map_or(ids::GUEST, |it| it.id), peer());
+                if user.is_none() {
+                    let cause = format!("The user '{name}' of the 2011 protocol does not exist");
+                    tracing::warn!("{cause}");
+                    session.abort(core, &Code::NO_SUCH_USER.because(cause));
+                }
+                session
+            }
+        }
+    }
+
+    /// Leaves in `arrived` the replies that may leave now, if the protocol has them in order.
+    #[inline]
+    pub fn put_in_order(&mut self, arrived: &mut Replies) {
+        self.memcached.iter_mut().for_each(|memcached| memcached.order.exchange(arrived));
+    }
+
+    #[inline]
+    fn must_wait(&self) -> bool {
+        self.exclusive
+            || self.outstanding_bytes + self.procedure_bytes > OUTSTANDING_BYTES_MAX
+            || self.client.is_behind()
     }
 
     pub fn buffered_bytes(&self) -> usize {
@@ -119,6 +185,9 @@ impl Session {
         if replies.ends_session {
             (self.input, self.taken, self.blocked, self.ended) = (Vec::new(), 0, false, true);
         }
+        if let Some(Memcached { order, .. }) = self.memcached.as_deref() {
+            core.replies_parked(&self.client, order.parked_bytes, order.next);
+        }
         if self.blocked {
             self.take_buffered(core);
         }
@@ -137,6 +206,14 @@ impl Session {
 
     /// Returns how much of `input` it took.
     fn take_requests(&mut self, core: &Rc<Core>, input: &[u8]) -> usize {
+        match self.client.protocol {
+            Protocol::Iproto => self.take_iproto(core, input),
+            Protocol::Memcached { .. } => self.take_commands(core, input),
+            Protocol::Legacy => self.take_legacy(core, input),
+        }
+    }
+
+    fn take_iproto(&mut self, core: &Rc<Core>, input: &[u8]) -> usize {
         let mut rest = input;
         loop {
             self.blocked = false;
@@ -164,9 +241,7 @@ impl Session {
             if len > rest.len() {
                 break;
             }
-            self.blocked = self.exclusive
-                || self.outstanding_bytes + self.procedure_bytes > OUTSTANDING_BYTES_MAX
-                || self.client.is_behind();
+            self.blocked = self.must_wait();
             if self.blocked {
                 break;
             }
@@ -206,6 +281,11 @@ impl Session {
         }
         let frames =
             Some(&input[..input.len() - rest.len()]).filter(|frames| !frames.is_empty())?;
+        self.summon_procedures(core, frames);
+        Some(frames.len())
+    }
+
+    fn summon_procedures(&mut self, core: &Core, frames: &[u8]) {
         self.procedure_bytes += frames.len();
         self.unstarted_bytes += frames.len();
         core.summon(Summons::Procedures {
@@ -214,13 +294,12 @@ impl Session {
             frames: frames.to_vec(),
             since: core.turn_began(),
         });
-        Some(frames.len())
     }
 
     /// Answers with `error` and ends the session, when its input cannot be followed any further.
     pub fn abort(&mut self, core: &Core, error: &Error) {
         let mut replies = Replies::default();
-        core.catalog().reply_to(&Header::default()).error(error, &mut replies.tail);
+        refuse_connection(core, &self.client, error, &mut replies.tail);
         core.reply(&self.client, replies);
         self.ended = true;
     }
@@ -279,6 +358,15 @@ impl Session {
             core.summon(Summons::Login(self.client.clone(), Box::new(login)));
         }
         (!self.exclusive).then(|| outcome.map(drop))
+    }
+}
+
+/// Appends an error that answers no request. A memcached client would take it for another reply.
+pub fn refuse_connection(core: &Core, client: &Client, error: &Error, out: &mut Vec<u8>) {
+    match client.protocol {
+        Protocol::Iproto => core.catalog().reply_to(&Header::default()).error(error, out),
+        Protocol::Legacy => roundhouse_formats::legacy::Header::default().refuse(error, out),
+        Protocol::Memcached { .. } => {}
     }
 }
 
