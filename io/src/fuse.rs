@@ -112,7 +112,10 @@ impl Device {
     pub async fn notify(&self, messages: Vec<Vec<u8>>) -> io::Result<()> {
         let mut file = self.file.try_clone()?;
         // One about an inode that the kernel does not hold fails, which is as good.
-        let mut send = move || messages.iter().for_each(|message| drop(file.write(message)));
-        off_core(move || Ok(send())).await
+        let send = move || {
+            messages.iter().for_each(|message| drop(file.write(message)));
+            Ok(())
+        };
+        off_core(send).await
     }
 }

@@ -10,14 +10,14 @@ use futures::channel::{mpsc, oneshot};
 use futures::future::LocalBoxFuture;
 use futures::{FutureExt, StreamExt};
 
-use crate::{Access, FileOps, Io, executor};
+use crate::{Access, Fault, File, Io, executor};
 
 type Job = Box<dyn FnOnce(Rc<Lane>) -> LocalBoxFuture<'static, ()> + Send>;
 
 /// What a job has to work with, wherever it runs.
 pub struct Lane {
     io: Io,
-    files: RefCell<HashMap<PathBuf, Rc<dyn FileOps>>>,
+    files: RefCell<HashMap<PathBuf, File>>,
 }
 
 impl Lane {
@@ -26,11 +26,11 @@ impl Lane {
     }
 
     /// An existing file, which stays open on this lane.
-    pub async fn file(&self, path: &Path) -> io::Result<Rc<dyn FileOps>> {
+    pub async fn file(&self, path: &Path) -> Result<File, Fault> {
         if let Some(file) = self.files.borrow().get(path) {
             return Ok(file.clone());
         }
-        let file = self.io.open(path, Access::Overwrite).await?;
+        let file = File::open(&self.io, path.into(), Access::Overwrite).await?;
         Ok(self.files.borrow_mut().entry(path.into()).or_insert(file).clone())
     }
 }

@@ -104,6 +104,24 @@ impl File {
         offset: u64,
     ) -> impl Future<Output = Result<Blocks, Fault>> + use<> {
         let wanted = (buffer.len() as u64).min(self.bytes().saturating_sub(offset)) as usize;
+        self.read_first(wanted, buffer, offset)
+    }
+
+    /// Fills `buffer`, also from what was written after the file was opened.
+    pub fn read_exact(
+        &self,
+        buffer: Blocks,
+        offset: u64,
+    ) -> impl Future<Output = Result<Blocks, Fault>> + use<> {
+        self.read_first(buffer.len(), buffer, offset)
+    }
+
+    fn read_first(
+        &self,
+        wanted: usize,
+        buffer: Blocks,
+        offset: u64,
+    ) -> impl Future<Output = Result<Blocks, Fault>> + use<> {
         let (file, mut read) = (self.clone(), self.ops.read(buffer, 0, offset));
         async move {
             let mut done = 0;

@@ -37,6 +37,10 @@ pub struct Mount {
     pub allow_other: bool,
     pub read_only: bool,
     pub instance_credentials: bool,
+    /// Set by a server that has or is a replica, any of which may mount the volume next. The
+    /// bucket then has whatever was closed, and a mount starts from it and takes over at once.
+    #[serde(skip)]
+    pub is_replicated: bool,
 }
 
 impl Default for Mount {
@@ -55,6 +59,7 @@ impl Default for Mount {
             allow_other: false,
             read_only: false,
             instance_credentials: false,
+            is_replicated: false,
         }
     }
 }
@@ -68,21 +73,27 @@ impl Mount {
         }
     }
 
-    pub fn check(&self) -> Result<(), &'static str> {
+    pub fn check(&self) -> Result<(), String> {
         let second = Duration::from_secs(1);
-        if self.path.as_os_str().is_empty() {
-            Err("a mount needs a path")
+        let problem = if self.path.as_os_str().is_empty() {
+            "a mount needs a path"
         } else if self.buffer_size.0 < BUFFER_SIZE_MIN {
-            Err("the buffer size must be at least 16MiB")
+            "the buffer size must be at least 16MiB"
         } else if (1..UPLOAD_LIMIT_MIN).contains(&self.upload_limit.0) {
-            Err("the upload limit is in bytes a second, and must be 0 or at least 16KiB")
+            "the upload limit is in bytes a second, and must be 0 or at least 16KiB"
         } else if !(second..=3600 * second).contains(&self.lease.0) {
-            Err("the lease must be from 1s to 1h")
+            "the lease must be from 1s to 1h"
         } else if self.bucket_timeout.0 < second {
-            Err("the bucket timeout must be at least 1s")
+            "the bucket timeout must be at least 1s"
+        } else if self.is_replicated && !matches!(self.bucket, Some(BucketUrl::S3 { .. })) {
+            return Err(format!(
+                "the volume `{}` keeps its objects in a folder, which cannot be replicated; give it an s3:// bucket",
+                self.volume
+            ));
         } else {
-            Ok(())
-        }
+            return Ok(());
+        };
+        Err(problem.into())
     }
 }
 
@@ -102,7 +113,7 @@ where
     struct Checked(Mount);
 
     impl TryFrom<Mount> for Checked {
-        type Error = &'static str;
+        type Error = String;
 
         fn try_from(mount: Mount) -> Result<Self, Self::Error> {
             mount.check().map(|()| Self(mount))

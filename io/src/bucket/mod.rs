@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::LocalBoxFuture;
 
-pub use self::remote::connect;
+pub use self::remote::{connect, connect_at};
 use crate::Io;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
@@ -78,7 +78,6 @@ pub struct Bucket {
     upload_limit: u64,
     /// When the uploads so far will have used up their share of time.
     uploads_paid_at: Cell<Duration>,
-
     complained_at: Cell<Option<Duration>>,
 }
 
@@ -92,7 +91,6 @@ impl Bucket {
             patience: Cell::new(Duration::from_secs(5)),
             upload_limit,
             uploads_paid_at: Cell::default(),
-
             complained_at: Cell::new(None),
         }
     }

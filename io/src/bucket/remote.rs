@@ -34,6 +34,24 @@ struct Remote(Arc<dyn ObjectStore>);
 /// Sends no request. S3 takes its settings from the `AWS_*` variables, and asks the cloud for keys
 /// only with `instance_credentials`.
 pub fn connect(url: &BucketUrl, instance_credentials: bool) -> Result<Rc<dyn Objects>, Refusal> {
+    connect_with(url, AmazonS3Builder::from_env(), instance_credentials)
+}
+
+/// As [`connect`], to the server at `endpoint` and whatever the variables say.
+pub fn connect_at(
+    url: &BucketUrl,
+    endpoint: &str,
+    (access_key, secret_key): (&str, &str),
+) -> Result<Rc<dyn Objects>, Refusal> {
+    let settings = AmazonS3Builder::new().with_endpoint(endpoint).with_access_key_id(access_key);
+    connect_with(url, settings.with_secret_access_key(secret_key), false)
+}
+
+fn connect_with(
+    url: &BucketUrl,
+    settings: AmazonS3Builder,
+    instance_credentials: bool,
+) -> Result<Rc<dyn Objects>, Refusal> {
     let store: Arc<dyn ObjectStore> = match url {
         BucketUrl::Folder(path) if !path.is_dir() => {
             return Err(Refusal::Denied("the folder does not exist".into()));
@@ -43,15 +61,17 @@ pub fn connect(url: &BucketUrl, instance_credentials: bool) -> Result<Rc<dyn Obj
         }
         BucketUrl::S3 { bucket, prefix } => {
             let prefix = Path::parse(prefix).map_err(Error::from)?;
-            let s3 = s3_settings(instance_credentials)?.with_bucket_name(bucket).build()?;
+            let s3 = complete(settings, instance_credentials)?.with_bucket_name(bucket).build()?;
             Arc::new(PrefixStore::new(s3, prefix))
         }
     };
     Ok(Rc::new(Remote(store)))
 }
 
-fn s3_settings(instance_credentials: bool) -> Result<AmazonS3Builder, Refusal> {
-    let settings = AmazonS3Builder::from_env();
+fn complete(
+    settings: AmazonS3Builder,
+    instance_credentials: bool,
+) -> Result<AmazonS3Builder, Refusal> {
     let given = |setting| settings.get_config_value(&setting).filter(|value| !value.is_empty());
     if !instance_credentials
         && given(Setting::AccessKeyId).and(given(Setting::SecretAccessKey)).is_none()

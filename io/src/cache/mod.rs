@@ -153,8 +153,8 @@ impl Cache {
         let job = async move |lane: Rc<Lane>| {
             let pages = pages_of(&range);
             let file = lane.file(&path).await.or(Err(BadPage::Damaged))?;
-            let read = file.read(Blocks::zeroed(pages.len()), 0, offset + pages.start as u64);
-            let (mut buffer, _) = read.await.or(Err(BadPage::Damaged))?;
+            let read = file.read_exact(Blocks::zeroed(pages.len()), offset + pages.start as u64);
+            let mut buffer = read.await.or(Err(BadPage::Damaged))?;
             let joined = occupant.read_pages(salt, &range, &mut buffer)?;
             Ok(Bytes::from_owner(Aligned(buffer)).slice(joined))
         };
@@ -194,8 +194,7 @@ impl Cache {
         let job = async move |lane: Rc<Lane>| {
             let mut pages = Blocks::default();
             pages.append(SLOT_BYTES, |out| occupant.write_pages(salt, &chunk, out));
-            let written = lane.file(&path).await.ok()?.write(pages, 0, offset, Flush::Later).await;
-            written.ok().filter(|(pages, count)| pages.len() == *count).map(drop)
+            lane.file(&path).await.ok()?.write(pages, offset, Flush::Later).await.ok().map(drop)
         };
         Some(async move {
             let written = cache.lanes.run(slot.into(), job).await;

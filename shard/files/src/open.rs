@@ -108,11 +108,28 @@ impl Setup {
         }
         let bucket = self.bucket().await?;
         let empty = || Fault::Unusable(format!("the bucket {} holds no volume", bucket.address));
-        let head = chain::head(&bucket).await?.ok_or_else(empty)?;
+        self.download(&bucket, &chain::head(&bucket).await?.ok_or_else(empty)?).await
+    }
+
+    async fn download(&self, bucket: &Bucket, head: &Shipment) -> Result<(), Fault> {
         bucket.set_patience(self.settings.bucket_timeout.0);
-        let mut contents = chain::download(&bucket, &head).await?;
+        let mut contents = chain::download(bucket, head).await?;
         contents.remembered = remember(&self.settings);
         local::install(&self.io, &self.dir, contents.image()).await.map(drop)
+    }
+
+    /// Replaces metadata that another server has gone on from. Nothing in it that the bucket lacks
+    /// was acknowledged.
+    async fn follow_bucket(&self) -> Result<(), Fault> {
+        let (io, dir, bucket) = (&self.io, &self.dir, self.bucket().await?);
+        let Some(head) = chain::head(&bucket).await? else { return Ok(()) };
+        if local::has_metadata(io, dir).await? {
+            let Contents { volume, version, .. } = local::recover(io, dir).await?.contents;
+            if volume != head.volume || claim::is_current(&head, version) {
+                return Ok(());
+            }
+        }
+        self.download(&bucket, &head).await
     }
 
     /// Opens the volume, or makes it, and runs `work` beside its own tasks. Unless `work` has
@@ -141,6 +158,9 @@ impl Setup {
 
     async fn open(mut self, tasks: Tasks) -> Result<Rc<Volume>, Fault> {
         let io = self.io.clone();
+        if self.settings.is_replicated {
+            self.follow_bucket().await?;
+        }
         if !local::has_metadata(&io, &self.dir).await? {
             self.create().await?;
         }
@@ -153,7 +173,8 @@ impl Setup {
             claim::check_volume(&bucket, head.as_ref(), volume, version)?;
             head.unwrap_or_default()
         } else {
-            claim::claim(&io, &bucket, head, (volume, version), &lease).await?
+            let waits = !self.settings.is_replicated;
+            claim::claim(&io, &bucket, head, (volume, version), &lease, waits).await?
         };
         bucket.set_patience(self.settings.bucket_timeout.0);
 

@@ -64,6 +64,15 @@ impl Volume {
         kv::transact(&*self.local, body).await
     }
 
+    /// Returns once whoever mounts the volume next will find every commit so far.
+    pub(crate) async fn durable(&self) -> Result<()> {
+        if self.settings.is_replicated {
+            return self.ship_all().await;
+        }
+        self.local.durable().await;
+        Ok(())
+    }
+
     /// Takes the next rows off `keys`, after letting other work have a turn.
     pub(crate) async fn page<T: DeserializeOwned>(
         &self,

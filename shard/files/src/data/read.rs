@@ -169,7 +169,11 @@ impl Volume {
     /// Loads the files at or below `path` into the cache.
     pub async fn warm(&self, path: &[u8]) -> Result<Warmed> {
         let (mut warmed, mut files) = (Warmed::default(), Vec::new());
-        self.walk(path, async |_, number| Ok(files.push(number))).await?;
+        self.walk(path, async |_, number| {
+            files.push(number);
+            Ok(())
+        })
+        .await?;
         // Files that were made together share objects.
         files.sort_unstable();
         files.dedup();

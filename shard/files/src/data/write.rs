@@ -196,11 +196,11 @@ impl Volume {
         .await
     }
 
-    /// What `close` does: returns once the file is durable on this machine.
+    /// What `close` does: returns once the file is durable for whoever mounts the volume next.
     pub async fn flush(&self, number: u64) -> Result<()> {
-        self.commit_writes(number, Urgency::Now).await?;
-        self.local.durable().await;
-        Ok(())
+        let urgency = if self.settings.is_replicated { Urgency::AfterUpload } else { Urgency::Now };
+        self.commit_writes(number, urgency).await?;
+        self.durable().await
     }
 
     /// What `fsync` does: returns once the file, and every earlier commit, is in the bucket.

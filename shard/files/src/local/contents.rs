@@ -165,10 +165,21 @@ pub(super) async fn save_image(
     Ok(SnapshotEntry { id, bytes, space: 0, number: image.header.version.number, tuple_bytes: 0 })
 }
 
-/// Gives `dir` the metadata in `image`: all of it or, after a crash, none.
+/// Gives `dir` the metadata in `image`, in place of any that it has: all of it or, after a crash,
+/// none.
 pub async fn install(io: &Io, dir: &Path, image: Image) -> Result<u64, Fault> {
     let (draft, root) = (dir.join(META_DRAFT), dir.join(META));
+    if has_metadata(io, dir).await? {
+        io.rename(&root, &draft).await.at("rename", &root)?;
+        io.sync_dir(dir).await.at("sync", dir)?;
+    }
     folder::make_dirs(io, &draft).await?;
+    for kind in [Kind::Segment, Kind::Snapshot] {
+        for id in folder::files_of(io, &draft, kind).await? {
+            io.remove(&kind.path(&draft, id)).await.at("empty", &draft)?;
+        }
+        io.sync_dir(&kind.dir(&draft)).await.at("sync", &draft)?;
+    }
     let (store, instance) = (io.random(), io.random());
     let folder =
         Folder::new(&draft, Manifest { store, instance, next_file: 1, ..Manifest::default() });

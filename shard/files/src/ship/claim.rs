@@ -83,6 +83,7 @@ pub async fn claim(
     mut head: Option<Shipment>,
     (volume, version): (VolumeId, Version),
     lease: &Lease,
+    waits_for_turn: bool,
 ) -> Result<Shipment, Fault> {
     let address = &bucket.address;
     let unusable = |problem: &str| Err(Fault::Unusable(format!("the bucket {address} {problem}")));
@@ -96,7 +97,9 @@ pub async fn claim(
         } else if claim.writer_epoch >= EPOCH_MAX {
             return unusable("has been mounted as often as its format allows");
         }
-        wait_for_turn(io, bucket, lease).await?;
+        if waits_for_turn {
+            wait_for_turn(io, bucket, lease).await?;
+        }
         (claim.index, claim.writer_epoch) = (claim.index + 1, claim.writer_epoch + 1);
         (claim.nonce, claim.records) = (io.random(), Vec::new());
         claim.claims.drain(..claim.claims.len().saturating_sub(CLAIMS_KEPT));

@@ -182,7 +182,7 @@ impl Volume {
         self.transact(async |it| it.unlink((directory, name), true, self.has_trash()).await).await
     }
 
-    /// Returns once it is durable here, since that is how programs publish a closed file.
+    /// Returns once it is durable, since that is how programs publish a closed file.
     pub async fn rename(&self, from: Place<'_>, to: Place<'_>, how: Rename) -> Result<()> {
         self.transact(async |it| {
             let (number, mut inode) = it.find(from).await?.ok_or(Errno::ENOENT)?;
@@ -207,8 +207,7 @@ impl Volume {
             it.attach(to, number, &mut inode).await
         })
         .await?;
-        self.local.durable().await;
-        Ok(())
+        self.durable().await
     }
 
     /// The first entries after `position`, which is 0 or some earlier entry's [`Key::number`].

@@ -167,8 +167,7 @@ impl Volume {
             }
             roundhouse_io::yield_now().await;
         }
-        self.local.durable().await;
-        Ok(restored)
+        self.durable().await.map(|()| restored)
     }
 
     /// Gives up what was deleted more than `age` ago, and returns how many items that was.

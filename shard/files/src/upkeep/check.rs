@@ -143,9 +143,8 @@ impl Volume {
                 let spans =
                     self.transact(async |it| it.spans(number, &(0..u64::MAX)).await).await?;
                 let is_hit = spans.iter().any(|span| bad.contains(&span.extent.object));
-                Ok(verdict
-                    .damaged_files
-                    .extend(is_hit.then(|| String::from_utf8_lossy(path).into())))
+                verdict.damaged_files.extend(is_hit.then(|| String::from_utf8_lossy(path).into()));
+                Ok(())
             })
             .await?;
         }

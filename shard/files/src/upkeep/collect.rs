@@ -16,7 +16,8 @@ impl Volume {
             let names: Vec<_> = objects.iter().map(|(object, _)| object.name()).collect();
             self.bucket.delete(&names).await.map_err(|refusal| self.complain(refusal))?;
             self.transact(async |it| {
-                Ok(objects.iter().for_each(|(id, _)| it.delete(Table::Dead.key(id.0))))
+                objects.iter().for_each(|(id, _)| it.delete(Table::Dead.key(id.0)));
+                Ok(())
             })
             .await?;
             objects.iter().for_each(|&(object, bytes)| self.chunks.forget(object, bytes as usize));
