@@ -2,6 +2,7 @@
 //! A server is known here only by its command line and its protocol.
 
 mod disk;
+mod files;
 mod generator;
 mod interrupt;
 mod logs;

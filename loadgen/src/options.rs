@@ -84,6 +84,12 @@ pub struct Options {
     /// For log-categories: how many
     #[arg(long, value_name = "COUNT", default_value_t = 1000, value_parser = value_parser!(u32).range(2..=16_000))]
     pub categories: u32,
+    /// For large-file and slow-bucket: the size of the file
+    #[arg(long, value_name = "SIZE", default_value = "1GiB")]
+    pub file_size: roundhouse_formats::config::Size,
+    /// For opensearch: the folder that holds bin/opensearch
+    #[arg(long, value_name = "DIR")]
+    pub opensearch: Option<PathBuf>,
     /// Where to make the scratch folder, on the disk to measure
     #[arg(long, value_name = "DIR", default_value = "/var/tmp")]
     pub scratch: PathBuf,
@@ -93,6 +99,8 @@ pub struct Options {
 pub enum Peer {
     Tarantool,
     Rsyslog,
+    /// s3fs and rclone
+    Mounts,
 }
 
 /// How a value is spelled on the command line.

@@ -96,7 +96,16 @@ pub fn version(peer: Peer) -> Result<String> {
     let (program, flag) = match peer {
         Peer::Tarantool => ("tarantool", "--version"),
         Peer::Rsyslog => (RSYSLOG, "-v"),
+        Peer::Mounts => {
+            return Ok(
+                [first_line("s3fs", "--version")?, first_line("rclone", "--version")?].join("; ")
+            );
+        }
     };
+    first_line(program, flag)
+}
+
+fn first_line(program: &str, flag: &str) -> Result<String> {
     let output = Command::new(program).arg(flag).output();
     let output = output
         .with_context(|| format!("cannot run `{program}`: install it, or leave out --against"))?;

@@ -91,7 +91,7 @@ fn check(options: &Options) -> Result<()> {
 
 pub struct Session<'a> {
     options: &'a Options,
-    roundhouse: &'a Path,
+    pub roundhouse: &'a Path,
     text: &'a mut dyn Write,
     progress: ProgressBar,
     report: Report,

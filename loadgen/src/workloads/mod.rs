@@ -2,6 +2,7 @@
 
 mod agent;
 mod cores;
+mod files;
 mod inputs;
 mod logs;
 mod lookups;
@@ -83,9 +84,22 @@ pub enum Workload {
     Tail,
     /// The agent's CPU use on 1,000 quiet files
     TailIdle,
+    /// Creating, listing and unlinking small files on a mount, and their PUT requests
+    SmallFiles,
+    /// Writing one large file to a mount, and reading it from the bucket and from the cache
+    LargeFile,
+    /// The time to mount a volume of many files, and its memory
+    ManyFiles,
+    /// OpenSearch's indexing on a mount, beside the bare disk
+    Opensearch,
 }
 
 impl Workload {
+    fn mounts(self) -> bool {
+        use Workload::*;
+        matches!(self, SmallFiles | LargeFile | ManyFiles | Opensearch)
+    }
+
     pub fn is_throughput(self) -> bool {
         use Workload::*;
         matches!(self, Select | Insert | Update | Replace | Mixed | Connections)
@@ -99,7 +113,7 @@ impl Workload {
 
     /// Whether `--against` this peer makes sense beside this workload.
     pub fn suits(self, peer: Peer) -> bool {
-        self.sends_logs() == (peer == Peer::Rsyslog)
+        (self.sends_logs(), self.mounts()) == (peer == Peer::Rsyslog, peer == Peer::Mounts)
     }
 
     fn runs_an_example(self) -> bool {
@@ -119,6 +133,7 @@ impl Workload {
         match self {
             Self::Memory | Self::Snapshot | Self::Restart | Self::Idle | Self::LuaLoop => &[],
             Self::Tail | Self::TailIdle => &[],
+            _ if self.mounts() => &[],
             Self::Connections => &[Shape::WIDE],
             Self::LogFollow => &[Shape { connections: 1, depth: 1 }],
             _ if !options.shapes.is_empty() => &options.shapes,
@@ -132,7 +147,8 @@ impl Workload {
     fn runs(self, options: &Options) -> u32 {
         options.runs.unwrap_or(match self {
             Self::Bursts | Self::Idle | Self::LogFollow | Self::TailIdle => 1,
-            _ if self.sends_logs() => 3,
+            Self::ManyFiles => 1,
+            _ if self.sends_logs() || self.mounts() => 3,
             _ => 5,
         })
     }
@@ -151,6 +167,8 @@ impl Workload {
     fn keys(self, options: &Options) -> u32 {
         options.keys.unwrap_or(match self {
             Self::Memory | Self::Snapshot | Self::Restart | Self::Steady => 2_000_000,
+            Self::SmallFiles => 10_000,
+            Self::Opensearch => 100_000,
             Self::Bursts | Self::Idle => 100_000,
             _ => 1_000_000,
         })
@@ -191,6 +209,7 @@ pub fn run(session: &mut Session<'_>, plan: Plan<'_>) -> Result<()> {
             Workload::LogSyslog | Workload::LogInputs => inputs::run(session, plan, group[0]),
             Workload::Tail => agent::ship(session, plan),
             Workload::TailIdle => agent::idle(session, plan),
+            workload if workload.mounts() => files::run(session, plan, workload),
             workload if workload.sends_logs() => logs::run(session, plan, workload),
             _ => throughput::run(session, plan, group),
         }?;
