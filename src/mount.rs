@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
+use anyhow::Context;
 use roundhouse_files::mount::{self, Ending};
-use roundhouse_formats::config::{BucketUrl, Compression, Mount, Size, Time};
+use roundhouse_formats::config::{Address, BucketUrl, Compression, Mount, Size, Time};
 use roundhouse_io::process::{self, StopSignals};
 
 use crate::fs::Which;
@@ -43,6 +44,9 @@ pub struct Args {
     /// Change nothing, here or in the bucket
     #[arg(long, env = "ROUNDHOUSE_READ_ONLY")]
     read_only: bool,
+    /// Serve the volume's metrics at this address, under /metrics
+    #[arg(long, value_name = "ADDR")]
+    http: Option<Address>,
 }
 
 #[derive(clap::Args)]
@@ -91,8 +95,14 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         }
         process::exit(0);
     })?;
+    let mut listening = String::new();
+    if let Some(address) = args.http {
+        let bound = roundhouse_server::serve_volume_metrics(&address);
+        let bound = bound.with_context(|| format!("cannot listen on {address}"))?;
+        listening = format!("listening http {bound}\n");
+    }
     let (ended, outcome) = std::sync::mpsc::channel();
     mount::start(&args.which.data, settings, move |result| drop(ended.send(result)))?;
-    roundhouse_server::announce("");
+    roundhouse_server::announce(&listening);
     Ok(outcome.recv()?.map_err(|(Ending::Unfinished(fault) | Ending::Fatal(fault))| fault)?)
 }

@@ -17,7 +17,8 @@ def idle(tmp_path):
 
 @pytest.fixture(scope="module")
 def loaded(tmp_path_factory):
-    with rig.watched(tmp_path_factory.mktemp("loaded")) as server, rig.under_load(server):
+    server = rig.watched(tmp_path_factory.mktemp("loaded"))
+    with rig.with_volume(server), rig.under_load(server):
         yield server
 
 

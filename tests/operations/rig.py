@@ -29,6 +29,29 @@ def watched(folder):
     return server
 
 
+@contextlib.contextmanager
+def with_volume(server):
+    """Starts the server with a mount, which is written and read until it ends."""
+
+    def use():
+        with contextlib.suppress(OSError):
+            while True:
+                (point / "file").write_bytes(b"text")
+                (point / "file").read_bytes()
+                time.sleep(0.2)
+
+    point = server.folder / "point"
+    point.mkdir()
+    (server.folder / "volume.toml").write_text('[[mount]]\npath = "point"\n')
+    server.command += ["--config", "volume.toml"]
+    try:
+        with server:
+            threading.Thread(target=use, daemon=True).start()
+            yield server
+    finally:
+        subprocess.run(["fusermount3", "-u", "-z", point])
+
+
 def connect(server):
     host, port = server.address.rsplit(":", 1)
     return tarantool.connect(host, int(port), user="admin", password=servers.PASSWORD)

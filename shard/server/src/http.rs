@@ -41,25 +41,38 @@ pub fn start(
     let routes = routes.layer(from_fn(crate::inputs::answer_at_root));
     let routes = routes.layer(from_fn_with_state(guard.clone(), Guard::check_origin));
     runtime.spawn(monitor.keep_history());
-    for ((socket, address), tls) in listeners {
-        let routes = routes.clone();
-        if let Address::Tcp(_) = address {
-            let listener = std::net::TcpListener::from(socket);
-            listener.set_nonblocking(true)?;
-            let listener = tokio::net::TcpListener::from_std(listener)?;
-            match tls {
-                Some(tls) => {
-                    runtime.spawn(axum::serve(Secure::new(listener, tls), routes).into_future())
-                }
-                None => runtime.spawn(axum::serve(listener, routes).into_future()),
-            };
-        } else {
-            let listener = std::os::unix::net::UnixListener::from(socket);
-            listener.set_nonblocking(true)?;
-            runtime.spawn(
-                axum::serve(tokio::net::UnixListener::from_std(listener)?, routes).into_future(),
-            );
-        }
+    listeners.into_iter().try_for_each(|(listener, tls)| serve(listener, tls, routes.clone()))
+}
+
+/// Serves the metrics of this process's volumes, and returns the address that it listens on.
+pub fn serve_volume_metrics(address: &Address) -> io::Result<Address> {
+    let (socket, address) = roundhouse_io::listener::bind(address)?;
+    serve((socket, address.clone()), None, crate::monitor::volume_routes()).map(|()| address)
+}
+
+fn serve(
+    (socket, address): (OwnedFd, Address),
+    tls: Option<ServerTls>,
+    routes: Router,
+) -> io::Result<()> {
+    let runtime = roundhouse_io::side::runtime();
+    let _entered = runtime.enter();
+    if let Address::Tcp(_) = address {
+        let listener = std::net::TcpListener::from(socket);
+        listener.set_nonblocking(true)?;
+        let listener = tokio::net::TcpListener::from_std(listener)?;
+        match tls {
+            Some(tls) => {
+                runtime.spawn(axum::serve(Secure::new(listener, tls), routes).into_future())
+            }
+            None => runtime.spawn(axum::serve(listener, routes).into_future()),
+        };
+    } else {
+        let listener = std::os::unix::net::UnixListener::from(socket);
+        listener.set_nonblocking(true)?;
+        runtime.spawn(
+            axum::serve(tokio::net::UnixListener::from_std(listener)?, routes).into_future(),
+        );
     }
     Ok(())
 }

@@ -17,6 +17,7 @@ mod serve;
 mod session;
 mod shard;
 
+pub use http::serve_volume_metrics;
 pub use inputs::LineInput;
 pub use logs::{LogOptions, LogPort};
 pub use monitor::LAYOUT;

@@ -138,6 +138,7 @@ impl Monitor {
             readings.add(&cores::SILENCE, &[&number.to_string()], silence);
         }
         host::read(self, &mut readings).await;
+        super::volumes::read(&mut readings);
         rosters.iter_mut().for_each(|roster| roster.apply(&mut readings));
         *latest = (asked, Arc::new(readings));
         latest.1.clone()

@@ -9,6 +9,7 @@ mod logs;
 mod overview;
 mod routes;
 mod spaces;
+mod volumes;
 
 use roundhouse_perf::monitor::{Layout, Readings, Roster};
 use roundhouse_store::Core;
@@ -16,12 +17,13 @@ use roundhouse_store::Core;
 pub(crate) use collector::Monitor;
 pub(crate) use guard::Guard;
 pub(crate) use host::note_backup;
+pub(crate) use volumes::routes as volume_routes;
 
 /// How many spaces, categories or volumes have series of their own.
 const NAMES_MAX: usize = 100;
 
 pub const LAYOUT: Layout = Layout {
-    pages: &[&overview::PAGE, &cores::PAGE, &spaces::PAGE, &logs::PAGE],
+    pages: &[&overview::PAGE, &cores::PAGE, &spaces::PAGE, &logs::PAGE, &volumes::PAGE],
     rules: &[
         cores::STUCK,
         spaces::MEMORY_FULL,
@@ -31,6 +33,7 @@ pub const LAYOUT: Layout = Layout {
         logs::BACKLOG_HIGH,
         logs::DESTINATION_DOWN,
         logs::REFUSED,
+        volumes::BUCKET_ERRORS,
         host::BACKUP_OLD,
     ],
     resources: &[
@@ -47,6 +50,7 @@ fn rosters() -> Vec<Roster> {
     vec![
         Roster::new("space", spaces::WEIGHTS, NAMES_MAX),
         Roster::new("category", logs::WEIGHTS, NAMES_MAX),
+        Roster::new("volume", volumes::WEIGHTS, NAMES_MAX),
     ]
 }
 

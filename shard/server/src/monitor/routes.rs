@@ -11,7 +11,7 @@ use axum::http::header::{
 use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use roundhouse_perf::monitor::Range;
+use roundhouse_perf::monitor::{Range, Readings};
 use roundhouse_perf::web::DASHBOARD_FILES;
 use serde_json::json;
 
@@ -44,7 +44,11 @@ fn respond(kind: &'static str, body: impl IntoResponse) -> Response {
 }
 
 async fn metrics(State(monitor): State<Arc<Monitor>>) -> Response {
-    respond("text/plain; version=0.0.4; charset=utf-8", monitor.read().await.to_string())
+    exposition(&*monitor.read().await)
+}
+
+pub(super) fn exposition(readings: &Readings) -> Response {
+    respond("text/plain; version=0.0.4; charset=utf-8", readings.to_string())
 }
 
 async fn page(
