@@ -8,3 +8,4 @@ mod full;
 mod logs;
 mod power_cut;
 mod volatile;
+mod volume;

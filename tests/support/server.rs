@@ -91,7 +91,13 @@ impl Server {
             ["--http", "off"],
             ["--scribe", "127.0.0.1:0"],
         ];
-        command.args(defaults.iter().filter(|[flag, _]| !options.contains(flag)).flatten());
+        Self::spawn(
+            command.args(defaults.iter().filter(|[flag, _]| !options.contains(flag)).flatten()),
+        )
+    }
+
+    /// The same for any command that says when it is ready.
+    pub fn spawn(command: &mut Command) -> Result<Self, String> {
         let log = NamedTempFile::new().unwrap();
         let process = command.stdout(Stdio::piped()).stderr(log.reopen().unwrap()).spawn().unwrap();
         let mut server = Self {
