@@ -52,10 +52,17 @@ pub type Offsets = BTreeMap<LaneId, u64>;
 pub struct Era {
     pub term: Term,
     pub leader: Id,
+    /// The bytes of all earlier eras.
+    pub before: u64,
     pub ends: Offsets,
 }
 
 impl Era {
+    /// The bytes of this era and of all before it.
+    pub fn position(&self) -> u64 {
+        self.ends.values().copied().fold(self.before, u64::saturating_add)
+    }
+
     fn end(&self, lane: &LaneId) -> u64 {
         self.ends.get(lane).copied().unwrap_or(0)
     }
@@ -97,8 +104,9 @@ impl History {
 
     /// Adds an era with nothing in it yet.
     pub fn begin(&mut self, term: Term, leader: Id, lanes: impl IntoIterator<Item = LaneId>) {
+        let before = self.last().map_or(0, Era::position);
         self.0.drain(..(self.0.len() + 1).saturating_sub(ERAS_KEPT));
-        self.0.push(Era { term, leader, ends: lanes.into_iter().map(|lane| (lane, 0)).collect() });
+        self.0.push(Era { term, leader, before, ends: lanes.into_iter().map(|lane| (lane, 0)).collect() });
     }
 
     /// `covered` is as far as this member's snapshots may reach. What they hold cannot be dropped.
@@ -119,13 +127,6 @@ impl History {
             _ if covered.is_some_and(is_dropped) => Plan::Copy,
             _ => Plan::Rewind(target),
         }
-    }
-
-    /// How many bytes a member lacks whose last era is `reached`. `None` if that era is unknown.
-    pub fn lag_of(&self, reached: &Era) -> Option<u64> {
-        let (same, later) = self.since(reached.term)?.split_first()?;
-        let later = later.iter().flat_map(|era| era.ends.values().copied());
-        Some(later.fold(same.bytes_past(reached), u64::saturating_add))
     }
 }
 
@@ -172,11 +173,7 @@ mod tests {
             let is_shared = |byte: &_| bytes(&other).contains(byte);
             let shared: Vec<_> = bytes(&own).into_iter().filter(is_shared).collect();
             match own.plan(covered.last(), &other) {
-                Plan::Resume => {
-                    assert_eq!(bytes(&own), shared, "seed {seed}");
-                    let lag = other.lag_of(own.last().unwrap()).unwrap() as usize;
-                    assert!(lag <= bytes(&other).len() - shared.len(), "seed {seed}");
-                }
+                Plan::Resume => assert_eq!(bytes(&own), shared, "seed {seed}"),
                 Plan::Rewind(target) => {
                     assert!(bytes(&target).iter().all(is_shared), "seed {seed}");
                     assert_eq!(target.plan(None, &other), Plan::Resume, "seed {seed}");

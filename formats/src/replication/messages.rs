@@ -62,12 +62,10 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
 pub struct Versions {
     pub oldest_protocol: u32,
     pub newest_protocol: u32,
-    /// The stored format that it writes. It reads all older ones.
-    pub format: u32,
 }
 
 impl Versions {
-    pub const OWN: Self = Self { oldest_protocol: 1, newest_protocol: 1, format: FORMAT_VERSION };
+    pub const OWN: Self = Self { oldest_protocol: 1, newest_protocol: 1 };
 
     /// The protocol that both will speak.
     pub fn agree(self, other: Self) -> Result<u32, String> {
@@ -81,16 +79,6 @@ impl Versions {
             self.newest_protocol,
             other.oldest_protocol,
             other.newest_protocol
-        ))
-    }
-
-    pub fn check_can_follow(self, source: Self) -> Result<(), String> {
-        if source.format <= self.format {
-            return Ok(());
-        }
-        Err(format!(
-            "it writes format {}, which is newer than this server's {}; upgrade replicas first",
-            source.format, self.format
         ))
     }
 }
@@ -134,6 +122,7 @@ pub enum Request {
     /// The answer is followed by [`Piece`]s.
     Copy {
         uses_etcd: bool,
+        is_async: bool,
     },
     /// Answered with the lane's payloads from `offset` on, for as long as the link lasts.
     Lane {
@@ -168,6 +157,21 @@ pub struct Standing {
     /// Each time a leader changes who is in sync, this grows.
     pub roster_version: (u32, u64),
     pub roster: Vec<Seat>,
+    /// The stored format that it writes.
+    pub format: u32,
+}
+
+impl Standing {
+    /// A program reads its own format and all older ones.
+    pub fn check_can_be_followed(&self) -> Result<(), String> {
+        if self.format <= FORMAT_VERSION {
+            return Ok(());
+        }
+        Err(format!(
+            "it writes format {}, which is newer than this server's {FORMAT_VERSION}; upgrade replicas first",
+            self.format
+        ))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -185,12 +189,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_newer_replica_follows_an_older_leader_and_not_the_reverse() {
-        let old = Versions { oldest_protocol: 1, newest_protocol: 1, format: 1 };
-        let new = Versions { oldest_protocol: 1, newest_protocol: 2, format: 2 };
+    fn two_programs_speak_the_newest_protocol_that_both_know() {
+        let old = Versions { oldest_protocol: 1, newest_protocol: 1 };
+        let new = Versions { oldest_protocol: 1, newest_protocol: 2 };
         assert_eq!((old.agree(new), new.agree(old), new.agree(new)), (Ok(1), Ok(1), Ok(2)));
-        assert_eq!(new.check_can_follow(old), Ok(()));
-        assert!(old.check_can_follow(new).unwrap_err().contains("upgrade replicas first"));
         assert!(old.agree(Versions { oldest_protocol: 2, ..new }).is_err());
     }
 
