@@ -108,6 +108,7 @@ pub fn exit(status: i32) -> ! {
 }
 
 /// How this process was started, so that it can start over under the same pid.
+#[derive(Clone)]
 pub struct Beginning {
     program: PathBuf,
     folder: PathBuf,

@@ -93,12 +93,14 @@ impl Logs {
         reopened.await;
     }
 
-    /// Takes calls and runs the stores. `takes_over` says that another server has led since this
-    /// one did.
-    pub async fn activate(&self, takes_over: bool) {
-        if takes_over {
-            self.on_all(async |core| core.disown_unfinished_writes().await).await;
-        }
+    /// For a leader that follows another server. A write which that one began is in its own file,
+    /// and undoing it here would cut a file of the same name.
+    pub async fn disown_unfinished_writes(&self) {
+        self.on_all(async |core| core.disown_unfinished_writes().await).await;
+    }
+
+    /// Takes calls and runs the stores.
+    pub async fn activate(&self) {
         self.0.is_passive.store(false, Ordering::SeqCst);
         let activated = self.on_all(async |core| {
             core.bind_all().await;
@@ -160,15 +162,15 @@ impl Collector {
         self.shared.is_passive.load(Ordering::Relaxed)
     }
 
-    /// A write that another server began is in that server's file. Undoing it here would cut a
-    /// file of the same name.
     async fn disown_unfinished_writes(self: &Rc<Self>) {
         let disown = async |category: &Rc<Category>| {
-            let cursors = category.state.borrow().standing.cursors.clone();
             category.state.borrow_mut().held.clear();
-            for cursor in cursors.into_iter().filter(|cursor| cursor.intent.is_some()) {
-                let note = Note::Cursor(Cursor { intent: None, ..cursor });
-                while self.with_room(|| self.try_note(category, &note)).await.is_err() {
+            let unfinished = || {
+                let cursors = &category.state.borrow().standing.cursors;
+                cursors.iter().find(|it| it.intent.is_some() && self.is_passive()).cloned()
+            };
+            while let Some(cursor) = unfinished() {
+                if self.try_note(category, &Note::Cursor(Cursor { intent: None, ..cursor })).is_err() {
                     self.journal_moved.notified().await;
                 }
             }

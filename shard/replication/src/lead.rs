@@ -204,7 +204,15 @@ impl Supervisor {
         // These may wait for commits, which the reviews must go on to see through.
         let (hub, host, takes_over) = (hub.clone(), self.host.clone(), reign.takes_over);
         self.core.spawn(async move {
-            futures::future::join(hub.logs.activate(takes_over), host.set_leading(true)).await;
+            let logs = async {
+                if takes_over {
+                    hub.logs.disown_unfinished_writes().await;
+                }
+                if hub.is_leader() {
+                    hub.logs.activate().await;
+                }
+            };
+            futures::future::join(logs, host.set_leading(true)).await;
             host.role_changed();
             Ok(())
         });

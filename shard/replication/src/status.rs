@@ -110,8 +110,9 @@ impl Hub {
         Some(status)
     }
 
-    /// Whether it takes writes, or knows that it will not soon.
-    pub fn has_found_its_role(&self) -> bool {
-        self.is_leader() || self.state().contact().is_some()
+    /// Whether it has found a leader, or a reason why it cannot lead.
+    pub fn knows_it_does_not_lead(&self) -> bool {
+        let mut state = self.state();
+        state.problem.is_some() || state.contact().is_some()
     }
 }
