@@ -12,7 +12,7 @@ use roundhouse_formats::stored::manifest::Mark;
 use roundhouse_formats::{Error, Result};
 use roundhouse_io::log::{NoRoom, Origin};
 
-use crate::Core;
+use crate::{Core, Protocol, Replies};
 use crate::recovery::replay::locked;
 
 const WRITING: u8 = 0;
@@ -102,6 +102,11 @@ impl Core {
     #[cold]
     fn fail_held(&self, error: &Error) {
         for (_, client, mut replies) in std::mem::take(&mut self.state.borrow_mut().held) {
+            // The other protocols have no error for a write whose fate is open.
+            if client.protocol != Protocol::Iproto {
+                self.deliver(&client, Replies { severs: true, ..replies });
+                continue;
+            }
             replies.pieces.push(std::mem::take(&mut replies.tail));
             let withheld = replies.pieces.split_off(0).concat();
             let mut rest = &withheld[..];
@@ -114,11 +119,9 @@ impl Core {
                     _ => to.error(error, &mut replies.tail),
                 }
                 // A watcher that has missed its event would never get another.
-                replies.ends_session |= header.kind == kind::EVENT;
+                replies.severs |= header.kind == kind::EVENT;
                 rest = after;
             }
-            // The other protocols have no error for a write whose fate is open.
-            replies.ends_session |= !rest.is_empty();
             self.reply(&client, replies);
             self.replies_sent(&client, withheld.len());
         }
