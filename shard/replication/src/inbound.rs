@@ -22,7 +22,7 @@ const UNSENT_BYTES_MAX: usize = 2 << 20;
 /// Only questions and offsets come this way.
 const UNREAD_BYTES_MAX: usize = 1 << 20;
 
-type Actions = Rc<RefCell<Vec<(usize, Action)>>>;
+type Actions = Rc<RefCell<VecDeque<(usize, Action)>>>;
 
 #[derive(Default)]
 struct Socket {
@@ -63,7 +63,7 @@ impl Pipe for Accepted {
     async fn write(&mut self, bytes: Vec<u8>) -> Outcome {
         self.socket.unsent_below(&self.io, UNSENT_BYTES_MAX).await?;
         self.socket.unsent_bytes.update(|unsent| unsent + bytes.len());
-        self.actions.borrow_mut().push((self.id, Action::Send(bytes)));
+        self.actions.borrow_mut().push_back((self.id, Action::Send(bytes)));
         Ok(())
     }
 }
@@ -125,7 +125,7 @@ impl Links {
             crate::answer::serve(&core, &hub, Link::new(pipe)).await?;
             // The peer may be gone, which is as good.
             drop(socket.unsent_below(&core.io, 1).await);
-            actions.borrow_mut().push((id, Action::Close));
+            actions.borrow_mut().push_back((id, Action::Close));
             Ok(())
         });
     }
@@ -151,12 +151,11 @@ impl Links {
 
     /// Call it after the core's tasks have had their turn.
     #[inline]
-    pub fn take_actions(&mut self, mut act: impl FnMut(usize, Action)) {
-        for (id, action) in self.actions.borrow_mut().drain(..) {
-            if matches!(action, Action::Close) {
-                self.open[id] = None;
-            }
-            act(id, action);
+    pub fn next_action(&mut self) -> Option<(usize, Action)> {
+        let next = self.actions.borrow_mut().pop_front()?;
+        if let (id, Action::Close) = next {
+            self.open[id] = None;
         }
+        Some(next)
     }
 }

@@ -290,6 +290,10 @@ async fn keep_following(
 }
 
 impl Hub {
+    pub fn calls_over_tls(&self) -> bool {
+        self.settings.login.tls.is_some()
+    }
+
     /// `listening` is the first address of IPROTO. Until this is called, a member does nothing.
     pub fn set_address(&self, listening: String) {
         self.address.get_or_init(|| self.settings.advertise.clone().unwrap_or(listening));

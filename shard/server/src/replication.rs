@@ -19,9 +19,10 @@ use roundhouse_formats::{Code, Result, refuse};
 use roundhouse_io::log::Durability;
 use roundhouse_io::process::Beginning;
 use roundhouse_lua::runtime::Runtime;
-use roundhouse_replication::{Host, Hub, ReplicaStatus, Status};
+use roundhouse_replication::{Host, Hub, ReplicaStatus, Status, Supervisor};
 use roundhouse_store::{Core, Settings, Shared};
 
+use crate::listeners::Listeners;
 use crate::mounts;
 use crate::serve::fail;
 
@@ -43,7 +44,7 @@ pub(crate) fn obstacle(store: &Settings, mounts: &[Mount]) -> Option<String> {
 }
 
 /// How others can reach what listens on `address`.
-pub(crate) fn reachable(address: &Address) -> String {
+fn reachable(address: &Address) -> String {
     match address.to_string().parse::<SocketAddr>() {
         Ok(any) if any.ip().is_unspecified() => {
             format!("{}:{}", roundhouse_io::plain::host_name(), any.port())
@@ -70,6 +71,20 @@ impl Member {
         let (declarations, mounts) = (options.declarations.clone(), options.mounts.clone());
         let (is_mounted, is_ready) = Default::default();
         Self { hub, core, lua, beginning, declarations, mounts, is_mounted, is_ready }
+    }
+
+    /// Call it once recovery is over.
+    pub async fn start(self: Rc<Self>) {
+        Supervisor::start(self.core.clone(), self.hub.clone(), self.clone()).await;
+        self.mount().await;
+    }
+
+    /// Call it once IPROTO listens. A member that calls the others over TLS is called so itself.
+    pub fn note_addresses(&self, listeners: &Listeners) {
+        let mut all = [self.hub.calls_over_tls(), !self.hub.calls_over_tls()].map(|it| listeners.addresses(it)).concat();
+        all.push(Address::Unix(self.core.shared.settings.data.join(crate::ADMIN_SOCKET)));
+        let tcp = all.iter().find(|address| matches!(address, Address::Tcp(_)));
+        self.hub.set_address(reachable(tcp.unwrap_or(&all[0])));
     }
 
     pub async fn learn_role(&self) {
