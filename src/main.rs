@@ -16,6 +16,9 @@ mod inspect;
 mod log;
 mod mount;
 mod program;
+mod promote;
+mod replicas;
+mod replication;
 mod restore;
 mod run;
 mod scribe;
@@ -57,6 +60,11 @@ enum Command {
     Fs(fs::Args),
     /// Describe a running server
     Status(status::Args),
+    /// Make a replica the leader, with no loss
+    Promote(promote::Args),
+    /// Change a leader's replicas
+    #[command(subcommand)]
+    Replicas(replicas::Args),
     /// Have a running server take a snapshot, and wait for it
     Snapshot(snapshot::Args),
     /// Have a running server copy its data into an empty folder
@@ -100,6 +108,8 @@ fn main() -> ExitCode {
         Command::Mount(args) => mount::run(args),
         Command::Fs(args) => fs::run(args),
         Command::Status(args) => status::run(args),
+        Command::Promote(args) => promote::run(args),
+        Command::Replicas(args) => replicas::run(args),
         Command::Snapshot(args) => snapshot::run(args),
         Command::Backup(args) => backup::run(args),
         Command::Restore(args) => restore::run(args),

@@ -84,6 +84,7 @@ impl Program {
             program,
             is_service: false,
             logs: None,
+            replication: None,
             fronts: Vec::new(),
             alerts: config.alerts,
             cpus: config.cores.map_or_else(executor::allowed_cpus, |CoreList(cpus)| Ok(cpus))?,

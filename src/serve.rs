@@ -51,6 +51,8 @@ pub struct Args {
     #[command(flatten)]
     tls: crate::tls::Args,
     #[command(flatten)]
+    replication: crate::replication::Args,
+    #[command(flatten)]
     scribe: crate::scribe::Args,
     #[command(flatten)]
     inputs: crate::inputs::Args,
@@ -82,6 +84,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         given.map_or_else(|| vec![Address::Tcp(format!("127.0.0.1:{port}"))], |given| given.0)
     };
     let mut listen = on_port(args.listen.or(config.listen.take()), 3301);
+    let replication = args.replication.resolve(config.replication.clone(), args.tls.identity(&config.tls))?;
     let (tls, listen_tls) = args.tls.resolve(std::mem::take(&mut config.tls), &mut listen)?;
     let http = on_port(args.http.or(config.http.take()), 3380);
     let data = args.data.or(config.data.take()).unwrap_or_else(|| DEFAULT_DATA.into());
@@ -110,6 +113,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     roundhouse_server::serve(Options {
         is_service: true,
         logs: Some(logs),
+        replication: Some(replication),
         fronts,
         http_tls,
         listen_tls,

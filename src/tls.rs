@@ -24,6 +24,12 @@ pub struct Args {
 }
 
 impl Args {
+    /// The server's certificate and its key, if it has both.
+    pub fn identity<'a>(&'a self, file: &'a config::Tls) -> Option<Identity<'a>> {
+        let certificate = self.tls_certificate.as_ref().or(file.certificate.as_ref())?;
+        Some(Identity { certificate, key: self.tls_key.as_ref().or(file.key.as_ref())? })
+    }
+
     /// Returns the settings and IPROTO's addresses that use them, and leaves the plain ones in `listen`.
     pub fn resolve(
         self,

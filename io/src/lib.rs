@@ -7,6 +7,7 @@ pub mod client;
 pub mod connection;
 pub mod coroutine;
 pub mod datagram;
+pub mod etcd;
 pub mod executor;
 mod fault;
 pub mod folder;

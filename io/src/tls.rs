@@ -48,6 +48,12 @@ pub fn client(ca: &Path, identity: Option<Identity<'_>>) -> io::Result<ClientTls
     }
 }
 
+/// For a library that insists on settings, although it will speak no TLS.
+pub(crate) fn trusting_no_one() -> ClientTls {
+    let builder = versions(ClientConfig::builder_with_provider(provider()));
+    builder.with_root_certificates(RootCertStore::empty()).with_no_client_auth().into()
+}
+
 /// The client's side of a new connection. The server's certificate must name the host.
 pub(crate) fn begin(tls: ClientTls, host_and_port: &str) -> io::Result<ClientConnection> {
     let host = host_and_port.rsplit_once(':').map_or(host_and_port, |(host, _)| host);

@@ -6,6 +6,7 @@ mod fronts;
 mod inputs;
 mod logs;
 mod mount;
+mod replication;
 mod tail;
 mod values;
 
@@ -23,6 +24,7 @@ pub use fronts::{ItemSpaces, Legacy, Memcached};
 pub use inputs::Inputs;
 pub use logs::{Logs, Networks};
 pub use mount::{BucketUrl, Compression, Mount, VolumeName};
+pub use replication::Replication;
 pub use tail::{Followed, Tail, Words};
 pub use values::{Address, Addresses, CoreList, LogFormat, Size, Time, WalMode};
 
@@ -58,6 +60,7 @@ pub struct Config {
     pub memcached: Memcached,
     pub legacy: Legacy,
     pub alerts: Alerts,
+    pub replication: Replication,
     #[serde(deserialize_with = "mount::distinct_mounts")]
     pub mount: Vec<Mount>,
     #[serde(skip)]
@@ -126,6 +129,7 @@ impl Default for Config {
             memcached: Memcached::default(),
             legacy: Legacy::default(),
             alerts: Alerts::default(),
+            replication: Replication::default(),
             mount: Vec::new(),
             declarations: Declarations::default(),
             space: Vec::new(),

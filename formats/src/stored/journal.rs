@@ -83,6 +83,21 @@ impl<'a> Record<'a> {
         Self::try_take(input).ok_or(Damage::Undecodable)
     }
 
+    /// Passes over the first record of `input` without reading its messages, and returns its category.
+    pub fn skip(input: &mut &'a [u8]) -> Result<&'a [u8], Damage> {
+        let mut skip = || {
+            let (kind, category) = (take_varint(input)?, take_bytes(input)?);
+            for _ in 0..if kind == NOTE { 0 } else { 4 } {
+                take_varint(input)?;
+            }
+            if kind == NUMBERED_RUN {
+                input.split_off(..16).and_then(|_| take_varint(input))?;
+            }
+            take_bytes(input).map(|_| category)
+        };
+        skip().ok_or(Damage::Undecodable)
+    }
+
     fn try_take(input: &mut &'a [u8]) -> Option<(&'a [u8], Self)> {
         let (kind, category) = (take_varint(input)?, take_bytes(input)?);
         if kind == NOTE {

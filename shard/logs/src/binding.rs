@@ -89,6 +89,9 @@ impl Collector {
     }
 
     fn bind(self: &Rc<Self>, category: &Rc<Category>) -> Result<(), NoRoom> {
+        if self.is_passive() {
+            return Err(NoRoom::Full("this server does not lead".into()));
+        }
         let state = category.state.borrow();
         let keys: Vec<_> = state.followers.iter().map(|follower| follower.key).collect();
         let (standing, orphaned) =
@@ -114,6 +117,9 @@ impl Collector {
 
     /// Plans all categories now, and binds them in the background, as the journal has room.
     pub(crate) async fn bind_all(self: &Rc<Self>) {
+        if self.is_passive() {
+            return;
+        }
         let stores = self.stores.borrow().clone();
         self.each_category(async |category| self.plan(category)).await;
         let is_ours = |name: &&str| owner(name.as_bytes(), self.shared.settings.cores) == self.id();

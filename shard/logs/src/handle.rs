@@ -61,6 +61,8 @@ impl Logs {
             doors,
             is_ready: watch::Sender::new(false),
             is_stopping: false.into(),
+            is_passive: false.into(),
+            is_stalled: false.into(),
             category_weight: 0.into(),
             segment_bytes: 0.into(),
             rate: 0.into(),
@@ -192,6 +194,9 @@ impl Logs {
     /// Leaves little for the next start to do. Nothing is lost without it.
     pub async fn close(&self) -> Result<(), Fault> {
         self.refuse_calls();
+        if self.0.is_passive.load(Ordering::SeqCst) {
+            return Ok(());
+        }
         self.on_all(async |core| core.close().await).await.into_iter().collect()
     }
 }

@@ -18,7 +18,7 @@ use crate::Collector;
 use crate::call::{Call, Parcel};
 use crate::category::{Category, State};
 use crate::collector::Sequel;
-use crate::settings::{shown, weight};
+use crate::settings::{Shared, shown, weight};
 
 /// Each connection has a bound too, but there may be many.
 const WAITING_BYTES_MAX: usize = 256 << 20;
@@ -45,14 +45,16 @@ pub(crate) struct Intake {
     waiting_bytes: usize,
 }
 
-/// The answers of the cores that a call went to. Any but OK comes from a call with only one.
+/// The answers of the cores that a call went to. Any but OK comes from a call with only one,
+/// or from a leader that has stepped down, which leaves part of the call stored as a crash would.
 pub(crate) struct Ticket(Vec<oneshot::Receiver<Verdict>>);
 
 impl Ticket {
     pub async fn verdict(self) -> Verdict {
         let mut verdict = Verdict::Ok;
         for answer in self.0 {
-            verdict = answered(answer).await;
+            let next = answered(answer).await;
+            verdict = if next == Verdict::Ok { verdict } else { next };
         }
         verdict
     }
@@ -99,7 +101,7 @@ impl Collector {
     pub(crate) async fn insist(self: &Rc<Self>, call: &mut Call) -> Result<Ticket, Verdict> {
         loop {
             match self.submit(call, true).await {
-                Err(Verdict::TryLater) if !self.shared.is_stopping.load(Ordering::Relaxed) => {
+                Err(Verdict::TryLater) if !self.shared.is_stopping.load(Ordering::Relaxed) && !self.is_passive() => {
                     self.io.sleep(Duration::from_millis(50)).await;
                 }
                 decided => return decided,
@@ -127,7 +129,8 @@ impl Collector {
     }
 
     fn is_refusing(&self) -> bool {
-        self.shared.is_stopping.load(Ordering::Relaxed) || self.is_out_of_room()
+        let Shared { is_stopping, is_passive, is_stalled, .. } = &*self.shared;
+        [is_stopping, is_passive, is_stalled].iter().any(|it| it.load(Ordering::Relaxed)) || self.is_out_of_room()
     }
 
     /// As in Scribe, a call with more than half a second's allowance is let through uncounted.
@@ -237,9 +240,9 @@ impl Collector {
         if waiting.is_empty() {
             return 0;
         }
-        if self.is_out_of_room() {
+        if self.is_out_of_room() || self.is_passive() {
             for refused in waiting.split_off(0) {
-                if refused.is_promised || refused.next_run > 0 {
+                if (refused.is_promised || refused.next_run > 0) && !self.is_passive() {
                     waiting.push_back(refused);
                 } else {
                     *waiting_bytes -= refused.parcel.bytes.len();

@@ -14,6 +14,7 @@ pub mod offline;
 mod reading;
 mod recovery;
 mod remote;
+mod replica;
 mod room;
 mod scribe;
 mod segments;

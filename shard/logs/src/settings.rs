@@ -69,6 +69,10 @@ pub(crate) struct Shared {
     pub doors: Vec<mpsc::Sender<Errand>>,
     pub is_ready: watch::Sender<bool>,
     pub is_stopping: AtomicBool,
+    /// Another server leads, or none does.
+    pub is_passive: AtomicBool,
+    /// Commits wait for a replica that is gone.
+    pub is_stalled: AtomicBool,
     /// See [`weight`].
     pub category_weight: AtomicU64,
     pub segment_bytes: AtomicU64,

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{Either, join, join_all, select};
+use futures::future::{Either, join, select};
 use roundhouse_formats::replication::{Era, Plan, Report, Request, Standing};
 use roundhouse_formats::stored::membership::{Membership, Repair};
 use roundhouse_io::process::uptime;

@@ -12,18 +12,20 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use anyhow::{anyhow, bail};
+use anyhow::{anyhow, bail, ensure};
 use futures::channel::oneshot;
 use futures::future::{join_all, select};
 use roundhouse_cores::{Address as MailAddress, Fibers, Mailbox};
 use roundhouse_formats::config::{Address, WalMode};
 use roundhouse_formats::msgpack::Value;
+use roundhouse_formats::stored::membership::Membership;
 use roundhouse_formats::{Code, Result};
 use roundhouse_io::log::Durability;
 use roundhouse_io::ring::{Ring, Sockets};
 use roundhouse_io::{Fault, folder, process};
 use roundhouse_logs::Logs;
 use roundhouse_lua::runtime::{Host, Runtime, StoreOptions};
+use roundhouse_replication::{Hub, MEMBERSHIP, prepare};
 use roundhouse_store::{Core, Database, Settings, Shared};
 
 use crate::listeners::{self, Bound, Listeners};
@@ -31,6 +33,7 @@ use crate::logs::login::Logins;
 use crate::monitor::{Guard, Monitor};
 use crate::network::{Census, Control, Network};
 use crate::procedures::Procedures;
+use crate::replication::{self, Member};
 use crate::serve::{announce, fail, start_core};
 use crate::shard::instance_name;
 use crate::{ADMIN_SOCKET, LogOptions, Options, Shard, http, log, logs, password};
@@ -41,11 +44,14 @@ const RESERVED_FILES: u64 = 64;
 const LINGER: Duration = Duration::from_millis(20);
 const SHUTDOWN_TRIGGERS_TIME_MAX: Duration = Duration::from_secs(3);
 
+type Place = (roundhouse_replication::Settings, Option<Membership>);
+
 /// What there is once the store is open.
 struct Opened {
     procedures: Rc<Procedures>,
     control: Rc<Mailbox<Control>>,
     census: Arc<Census>,
+    member: Option<Rc<Member>>,
     /// Each with the name of its protocol.
     http: Vec<(&'static str, Address)>,
     _lock: std::fs::File,
@@ -144,7 +150,7 @@ impl FirstCore {
         };
         let (core, control) = (opened.procedures.core().clone(), opened.control.clone());
         let public = self.listeners.borrow_mut().take_others(&[]);
-        let logs = self.logs();
+        let (logs, member) = (self.logs(), opened.member.clone());
         logs.iter().for_each(Logs::refuse_calls);
         opened.procedures.core().spawn(async move {
             // After `os.exit` a drain would wait for the request that called it.
@@ -152,10 +158,16 @@ impl FirstCore {
                 tell_all(&control, Control::Drain).await;
             }
             crate::mounts::stop().await;
-            if let Some(logs) = logs {
-                logs.close().await?;
+            let closing = async {
+                if let Some(logs) = logs {
+                    logs.close().await?;
+                }
+                core.close().await
+            };
+            match member {
+                Some(member) => member.hub.close(&core, closing).await?,
+                None => closing.await?,
             }
-            core.close().await?;
             if status.is_none() {
                 core.io.sleep(LINGER).await;
             }
@@ -164,6 +176,10 @@ impl FirstCore {
         });
         opened.procedures.core().wake();
         pending().await
+    }
+
+    fn member(&self) -> Option<&Rc<Member>> {
+        self.opened.get()?.member.as_ref()
     }
 
     fn logs(&self) -> Option<Logs> {
@@ -215,6 +231,19 @@ impl FirstCore {
         })
     }
 
+    /// Copies or repairs the folder of a member of a replica set.
+    fn find_place_in_set(&self, store: &Settings) -> anyhow::Result<Option<Place>> {
+        let Some(options) = &self.options.replication else {
+            let is_member = store.data.join(MEMBERSHIP).exists();
+            ensure!(!is_member, "{} is in a replica set, so only `roundhouse serve` opens it", store.data.display());
+            return Ok(None);
+        };
+        let obstacle = replication::obstacle(store, &self.options.mounts);
+        let settings = roundhouse_replication::Settings { obstacle, ..options.settings.clone() };
+        let membership = self.fibers.block_on(prepare(self.fibers.io(), &settings, &store.data));
+        Ok(Some((settings, membership.map_err(|fault| anyhow::Error::msg(fault.with_advice()))?)))
+    }
+
     /// Claims the folder and the ports, and starts the cores.
     fn start_cores(&self, store: &StoreOptions) -> anyhow::Result<Opened> {
         let (options, settings) = (&self.options, self.settings(store)?);
@@ -222,6 +251,7 @@ impl FirstCore {
             .saturating_sub(RESERVED_FILES * (options.cpus.len() as u64 + 1));
         let open_max = options.connections_max.min(files_left.max(1) as usize);
         let _lock = folder::lock(&settings.data)?;
+        let place = self.find_place_in_set(&settings)?;
         self.listeners.borrow_mut().add(&store.listen)?;
         for (address, tls) in &options.listen_tls {
             self.listeners.borrow_mut().add_secure(address, tls)?;
@@ -248,6 +278,7 @@ impl FirstCore {
             .transpose()
             .map_err(|fault| anyhow::Error::msg(fault.with_advice()))?;
         let mut log_seats = log_seats.into_iter().flatten();
+        let hub = place.zip(self.logs()).map(|((settings, membership), logs)| Hub::new(settings, membership, shared.clone(), logs));
         if options.is_service {
             self.listeners.borrow_mut().add_owners(&shared.settings.data.join(ADMIN_SOCKET))?;
         }
@@ -269,12 +300,12 @@ impl FirstCore {
             (probes.next().expect("each core has one"), log_seats.next());
         for (number, (seat, address)) in (1..).zip(seats) {
             let (census, probe) = (census.clone(), probes.next().expect("each core has one"));
-            let logs = log_seats.next();
+            let (logs, hub) = (log_seats.next(), hub.clone());
             start_core(number, options.cpus[number], async move |ring| {
                 let shard = Shard::new(Core::new(seat, Rc::new(ring.clone())));
                 probe.attach(&shard.core);
                 let control = Rc::new(address.open());
-                let mut network = Network::new(shard, logs, Sockets::new(ring)?, control, census);
+                let mut network = Network::new(shard, logs, Sockets::new(ring)?, control, census, hub);
                 poll_fn(|context| {
                     network.turn(context);
                     Poll::Pending
@@ -286,6 +317,8 @@ impl FirstCore {
         first_probe.attach(&core);
         let log_routes =
             self.logs().map(|it| logs::routes(it, Logins::new(&core))).unwrap_or_default();
+        let leader_route = hub.clone().map(|hub| replication::routes(hub, shared.clone()));
+        let log_routes = log_routes.merge(leader_route.unwrap_or_default());
         http::start(
             http,
             &shared,
@@ -295,10 +328,13 @@ impl FirstCore {
         )?;
         let procedures = Procedures::start(&core, self.fibers.clone(), self.lua.get().copied());
         procedures.logs.replace(self.logs());
+        procedures.hub.replace(hub.clone());
+        let lua = *self.lua.get().expect("Lua opens the store");
+        let member = hub.clone().map(|hub| Rc::new(Member::new(hub, core.clone(), lua, options)));
         let (shard, sockets) = (Shard::beside_procedures(core), Sockets::new(self.ring.clone())?);
-        let network = Network::new(shard, first_logs, sockets, control.clone(), census.clone());
+        let network = Network::new(shard, first_logs, sockets, control.clone(), census.clone(), hub.clone());
         self.network.set(Some(Box::new(network)));
-        Ok(Opened { procedures, control, census, http: http_addresses, _lock })
+        Ok(Opened { procedures, control, census, member, http: http_addresses, _lock })
     }
 
     async fn recover(&self, core: Rc<Core>) -> Result<(), Fault> {
@@ -333,9 +369,10 @@ impl Host for FirstCore {
         let this = self.clone();
         (database.run(async move |core| this.recover(core).await))
             .unwrap_or_else(|fault| fail(&fault.with_advice()));
-        let mounts = self.options.mounts.clone();
-        database.run(async |core| {
-            crate::mounts::start(core.shared.settings.data.clone(), mounts).await
+        let (mounts, member) = (self.options.mounts.clone(), self.member().cloned());
+        database.run(async |core| match member {
+            Some(member) => member.start().await,
+            None => crate::mounts::start(core.shared.settings.data.clone(), mounts).await,
         });
         self.has_recovered.store(true, Ordering::SeqCst);
         database
@@ -356,7 +393,21 @@ impl Host for FirstCore {
         (listeners.add(addresses).and_then(|()| Ok(listeners.hand_out(control)?)))
             .map_err(|error| Code::CFG.because(format!("{error:#}")))?;
         procedures.core().wake();
+        self.member().inspect(|member| member.note_addresses(&listeners));
         Ok(listeners.addresses(false))
+    }
+
+    fn is_leader(&self) -> bool {
+        self.member().is_none_or(|member| member.hub.is_leader())
+    }
+
+    fn learn_role(&self) {
+        self.member().inspect(|member| self.fibers.block_on(member.learn_role()));
+    }
+
+    fn describe_replication(&self) -> Value {
+        let fields = self.member().into_iter().flat_map(|member| replication::describe(&member.hub));
+        Value::Map(fields.map(|(name, value)| (name.into(), value)).collect())
     }
 
     fn log_to(&self, file: PathBuf) -> Result<()> {

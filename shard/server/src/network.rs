@@ -16,6 +16,7 @@ use roundhouse_io::Fault;
 use roundhouse_io::ring::{Event, SecureSockets, Sockets};
 use roundhouse_io::tls::ServerTls;
 use roundhouse_logs::{Action, Collector, Seat, Sessions};
+use roundhouse_replication::{Fencing, Hub, Links};
 
 use crate::{FrontPort, LogPort, Shard, Wire};
 
@@ -75,6 +76,18 @@ struct Connections {
     sockets: SecureSockets,
     census: Arc<Census>,
     draining: bool,
+    /// A script has none.
+    links: Option<Links>,
+}
+
+impl Connections {
+    fn act(&mut self, id: usize, action: Action) {
+        match action {
+            Action::Send(bytes) => self.send(id, bytes),
+            Action::Pause(paused) => self.set_paused(id, paused),
+            Action::Close => self.close(id),
+        }
+    }
 }
 
 impl Wire for Connections {
@@ -88,6 +101,16 @@ impl Wire for Connections {
 
     fn peer(&self, session: usize) -> Option<String> {
         self.sockets.peer(session)
+    }
+
+    fn link(&mut self, session: usize) {
+        let Some(links) = &mut self.links else { return self.close(session) };
+        self.sockets.set_paused(session, false);
+        links.open(session);
+    }
+
+    fn sever(&mut self, session: usize) {
+        self.sockets.sever(session);
     }
 
     fn close(&mut self, session: usize) {
@@ -123,9 +146,11 @@ impl Network {
         sockets: Sockets,
         control: Rc<Mailbox<Control>>,
         census: Arc<Census>,
+        hub: Option<Arc<Hub>>,
     ) -> Self {
         let sockets = SecureSockets::new(sockets, shard.core.io.clone());
-        let wire = Connections { sockets, census, draining: false };
+        let links = hub.map(|hub| Links::new(hub, shard.core.clone()));
+        let wire = Connections { sockets, census, draining: false, links };
         let collector = |seat| {
             Collector::new(seat, shard.core.io.clone(), Rc::new(roundhouse_io::plain::Threads))
         };
@@ -155,13 +180,15 @@ impl Network {
             match event {
                 Event::Received(id, bytes) => self.received(id, &bytes),
                 Event::Decrypted(id, bytes) => self.received(id, &bytes),
-                Event::Sent(id, bytes) => match self.sender(id) {
-                    Some(senders) => senders.sent(id, bytes),
-                    None => self.shard.sent(id, bytes, &mut self.wire),
+                Event::Sent(id, bytes) => match (self.sender(id), self.link(id)) {
+                    (Some(senders), _) => senders.sent(id, bytes),
+                    (_, Some(links)) => links.sent(id, bytes),
+                    _ => self.shard.sent(id, bytes, &mut self.wire),
                 },
-                Event::Ended(id) => match self.sender(id) {
-                    Some(senders) => senders.end(id),
-                    None => self.shard.end(id, &mut self.wire),
+                Event::Ended(id) => match (self.sender(id), self.link(id)) {
+                    (Some(senders), _) => senders.end(id),
+                    (_, Some(links)) => links.end(id),
+                    _ => self.shard.end(id, &mut self.wire),
                 },
                 Event::Accepted(listener, socket) => self.deal(socket, listener),
                 Event::AcceptFailed(listener, error) => {
@@ -170,9 +197,11 @@ impl Network {
                 }
             }
         }
+        self.fence();
         self.shard.deliver(&mut self.wire);
         self.serve_logs(context)?;
         core.end_turn(context)?;
+        self.serve_links();
         self.poll_timers(context);
         control.flush(context);
         if self.wire.sockets.flush(context) {
@@ -187,9 +216,36 @@ impl Network {
     }
 
     #[inline]
+    fn link(&self, id: usize) -> Option<&Links> {
+        self.wire.links.as_ref().filter(|links| links.has(id))
+    }
+
+    /// A leader's lease is checked here: after the turn's reads, and before their replies leave.
+    #[inline]
+    fn fence(&mut self) {
+        let fencing = self.wire.links.as_mut().map_or(Fencing::None, Links::fencing);
+        if fencing == Fencing::SeverClients {
+            self.shard.sever_all(&mut self.wire);
+        }
+        if fencing != Fencing::None {
+            self.senders.iter().for_each(Sessions::end_all);
+        }
+    }
+
+    #[inline]
+    fn serve_links(&mut self) {
+        while let Some((id, action)) = self.wire.links.as_mut().and_then(Links::next_action) {
+            self.wire.act(id, action);
+        }
+    }
+
+    #[inline]
     fn received(&mut self, id: usize, bytes: &[u8]) {
         if let Some(senders) = self.sender(id) {
             return senders.received(id, bytes);
+        }
+        if let Some(links) = self.link(id) {
+            return links.received(id, bytes);
         }
         self.shared_turns.0 = SHARED_TURNS;
         self.shard.received(id, bytes, &mut self.wire);
@@ -205,11 +261,7 @@ impl Network {
         if senders.collector.has_work() {
             self.shard.core.slice(|| senders.collector.turn(context, bytes))?;
         }
-        senders.take_actions(|id, action| match action {
-            Action::Send(bytes) => self.wire.send(id, bytes),
-            Action::Pause(paused) => self.wire.set_paused(id, paused),
-            Action::Close => self.wire.close(id),
-        });
+        senders.take_actions(|id, action| self.wire.act(id, action));
         Ok(())
     }
 

@@ -122,7 +122,8 @@ impl Host for Member {
     fn set_leading(&self, is_leading: bool) -> LocalBoxFuture<'_, ()> {
         let set = async move {
             if !is_leading {
-                let unmounted = select(pin!(self.unmount()), self.core.io.sleep(UNMOUNT_TIME_MAX)).await;
+                let unmounting = pin!(self.unmount());
+                let unmounted = select(unmounting, self.core.io.sleep(UNMOUNT_TIME_MAX)).await;
                 if matches!(unmounted, futures::future::Either::Right(_)) {
                     tracing::warn!("starting over: its volumes cannot be unmounted");
                     self.start_over();

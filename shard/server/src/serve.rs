@@ -39,6 +39,8 @@ pub struct Options {
     /// A script collects no logs.
     pub logs: Option<crate::LogOptions>,
     pub fronts: Vec<crate::FrontPort>,
+    /// Given with `logs`, and only then.
+    pub replication: Option<crate::ReplicationOptions>,
     pub alerts: roundhouse_formats::config::Alerts,
     pub mounts: Vec<roundhouse_formats::config::Mount>,
     pub connections_max: usize,

@@ -20,6 +20,14 @@ pub trait Wire {
     fn set_paused(&mut self, session: usize, paused: bool);
     fn close(&mut self, session: usize);
 
+    /// Takes over a connection from another member of the replica set.
+    fn link(&mut self, session: usize) {
+        self.close(session);
+    }
+
+    /// Breaks the connection. What is sent from now on is lost, and still reported.
+    fn sever(&mut self, _session: usize) {}
+
     fn peer(&self, _session: usize) -> Option<String> {
         None
     }
@@ -114,6 +122,10 @@ impl Shard {
         self.with_session(id, wire, |session, _| session.ended = true);
     }
 
+    pub fn sever_all(&self, wire: &mut impl Wire) {
+        (0..self.sessions.len()).filter(|&id| self.sessions[id].is_some()).for_each(|id| wire.sever(id));
+    }
+
     pub fn end_all(&mut self, wire: &mut impl Wire) {
         for id in 0..self.sessions.len() {
             self.end(id, wire);
@@ -132,6 +144,9 @@ impl Shard {
         let mut replies = std::mem::take(&mut self.replies);
         self.core.take_replies(&mut replies);
         for (id, mut arrived) in replies.drain(..) {
+            if arrived.severs {
+                wire.sever(id);
+            }
             if let Some(session) = &mut self.sessions[id] {
                 session.put_in_order(&mut arrived);
             }
@@ -157,9 +172,10 @@ impl Shard {
         act(session, &self.core);
         session.announce_end(&self.core);
         if session.ended && session.is_settled() {
+            let becomes_link = session.becomes_link;
             self.sessions[id] = None;
             self.open_sessions -= 1;
-            return wire.close(id);
+            return if becomes_link { wire.link(id) } else { wire.close(id) };
         }
         self.buffered_bytes += session.buffered_bytes();
         wire.set_paused(id, session.is_full());

@@ -32,6 +32,12 @@ impl Sequence {
         advance(&mut self.lock().1, value)
     }
 
+    /// Takes on a state that a leader has logged, unless it knows a later one.
+    pub fn adopt(&self, state: SequenceState) {
+        let own = &mut self.lock().1;
+        *own = std::cmp::max_by_key(*own, state, |state| state.version);
+    }
+
     pub fn next(&self) -> Result<(i64, SequenceState)> {
         let (def, state) = &mut *self.lock();
         let (first, rising) = if def.step > 0 { (def.min, true) } else { (def.max, false) };

@@ -12,7 +12,7 @@ use roundhouse_spaces::Sequence;
 use roundhouse_spaces::schema::{Right, Schema};
 
 use crate::core::FIRST;
-use crate::{Core, Shared};
+use crate::{Core, Role, Shared};
 
 /// Immutable once published.
 #[derive(Clone)]
@@ -21,6 +21,7 @@ pub struct Catalog {
     pub version: u32,
     cores: usize,
     is_read_only: bool,
+    role: Arc<Role>,
     /// A space's home is fixed until it is dropped or the server restarts, which keeps one
     /// connection's requests to it in order.
     pinned: HashMap<u32, usize>,
@@ -28,16 +29,17 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    pub(crate) fn builtin(cores: usize) -> Self {
-        Self::new(Schema::builtin(), 1, cores)
+    pub(crate) fn builtin(shared: &Shared) -> Self {
+        Self::new(Schema::builtin(), 1, shared)
     }
 
-    pub(crate) fn new(schema: Schema, version: u32, cores: usize) -> Self {
+    pub(crate) fn new(schema: Schema, version: u32, shared: &Shared) -> Self {
         let mut catalog = Self {
             schema: schema.clone(),
             version,
-            cores,
+            cores: shared.settings.cores,
             is_read_only: false,
+            role: shared.role.clone(),
             pinned: HashMap::default(),
             sequences: HashMap::default(),
         };
@@ -88,7 +90,7 @@ impl Catalog {
         if self.is_read_only && !def.temporary {
             refuse!(READONLY, "Cannot write to '{}': the server is read-only", def.name);
         }
-        Ok(())
+        if def.temporary { Ok(()) } else { self.role.check() }
     }
 
     #[inline]

@@ -140,6 +140,8 @@ pub struct Replies {
     pub user: Option<u32>,
     /// A trigger has refused the connection.
     pub ends_session: bool,
+    /// The connection must be broken before any of these is sent.
+    pub severs: bool,
     pub tally: Tally,
 }
 

@@ -80,7 +80,7 @@ impl Core {
     pub fn new(seat: Seat, io: Io) -> Rc<Self> {
         let (shared, mailbox) = (seat.shared, seat.address.open());
         let state = State {
-            catalog: Arc::new(Catalog::builtin(mailbox.cores())),
+            catalog: Arc::new(Catalog::builtin(&shared)),
             places: HashMap::default(),
             log: SpaceLog::new(&io, &shared, mailbox.core()),
             stalled: Stalled::default(),
@@ -166,6 +166,7 @@ impl Core {
             self.release_held();
             self.wake();
         }
+        self.fail_held_if_stalled();
         self.report_log_growth();
         self.mailbox.flush(context);
         if self.tasks.has_new() || !self.arrived.borrow().is_empty() {

@@ -1,13 +1,15 @@
 //! Writing spaces' changes into this core's log.
 
 use roundhouse_formats::iproto::request::SpaceRequest;
+use std::sync::Arc;
+
 use roundhouse_formats::stored::change::{Change, ENTRY_OVERHEAD_BYTES, Event, Run, SequenceState};
 use roundhouse_formats::{Code, Error, Result};
 use roundhouse_io::Io;
 use roundhouse_io::log::{Durability, Log, NoRoom};
 use roundhouse_spaces::{Journal, Space, Stream, Write};
 
-use crate::Shared;
+use crate::{Role, Shared};
 
 /// Never reaches a client: the request waits and is run again.
 pub(crate) const LOG_BUSY: Code = Code(u32::MAX);
@@ -18,6 +20,7 @@ pub(crate) const WRITE_OVERHEAD_BYTES: usize = 4 * ENTRY_OVERHEAD_BYTES;
 pub(crate) struct SpaceLog {
     pub writer: Log,
     enabled: bool,
+    role: Arc<Role>,
     /// How many reasons there are to take no writes, such as a backup fixing its cut.
     pub pauses: u32,
     /// The batch and the space of the last change, and the number that would continue its run.
@@ -40,6 +43,7 @@ impl SpaceLog {
                 settings.first_segment_bytes,
             ),
             enabled: settings.durability.is_some(),
+            role: shared.role.clone(),
             pauses: 0,
             run: (0, Run { space: 0, first: 0 }),
             reported_bytes: 0,
@@ -57,7 +61,7 @@ impl SpaceLog {
         }
         .map_err(|no_room| {
             self.refused_bytes = bytes;
-            refusal(no_room)
+            refusal(no_room, &self.role)
         })
     }
 
@@ -123,10 +127,10 @@ impl SpaceLog {
 }
 
 #[cold]
-fn refusal(no_room: NoRoom) -> Error {
+fn refusal(no_room: NoRoom, role: &Role) -> Error {
     match no_room {
         NoRoom::Busy => LOG_BUSY.because(""),
-        NoRoom::Full(cause) => Code::WAL_IO.because(format!("Failed to write to disk: {cause}")),
+        NoRoom::Full(cause) => role.check().err().unwrap_or_else(|| Code::WAL_IO.because(format!("Failed to write to disk: {cause}"))),
     }
 }
 

@@ -122,7 +122,9 @@ impl Core {
     /// Waits until all that this core's counts may reflect is committed.
     pub async fn settled(&self) {
         let position = self.state.borrow().log.writer.last_position();
-        self.until(|state| state.log.writer.committed().covers(position).then_some(())).await;
+        // An operator must be able to see a server whose replicas hold it up.
+        let is_held_up = || self.shared.role.check().is_err();
+        self.until(|state| (state.log.writer.committed().covers(position) || is_held_up()).then_some(())).await;
     }
 
     /// The ids of the users' spaces that this core has or has lent.

@@ -24,7 +24,7 @@ use crate::{Catalog, Core};
 /// Room in a batch for the events that go with a row: an outline has at most 255 parts.
 const EVENT_BYTES_MAX: usize = 4096;
 /// Identities below this are the ids of system spaces.
-const FIRST_IDENTITY: u64 = 512;
+pub(crate) const FIRST_IDENTITY: u64 = 512;
 
 /// A checked change to one row of a system space.
 struct Row {
@@ -100,6 +100,18 @@ impl Core {
     /// Runs a request for which [`changes_schema`](crate::changes_schema) holds, on the first core,
     /// and returns the tuples to answer with.
     pub async fn change_schema(
+        self: &Rc<Self>,
+        user: u32,
+        header: &Header,
+        body: &[u8],
+    ) -> Result<Vec<Vec<u8>>> {
+        // A change that waits for a replica goes on without its caller.
+        let (header, body) = (*header, body.to_vec());
+        let change = async move |core: Rc<Self>| core.change_alone(user, &header, &body).await;
+        self.unless_stalled(self.call(FIRST, change)).await
+    }
+
+    async fn change_alone(
         self: &Rc<Self>,
         user: u32,
         header: &Header,
@@ -184,7 +196,7 @@ impl Core {
 
     /// Brings the rows of `_sequence_data` up to date.
     async fn store_sequence_values(&self, catalog: &Catalog) -> Result<()> {
-        for sequence in catalog.sequences.values() {
+        for sequence in catalog.sequences.values().filter(|_| self.shared.role.check().is_ok()) {
             let current @ SequenceState { id, value: Some(value), .. } = sequence.state() else {
                 continue;
             };
@@ -347,13 +359,17 @@ impl Core {
     async fn drop_space(&self, id: u32, home: usize, row: &Row) -> Result<()> {
         self.with_space(id, async {
             self.commit(&row.write, |_| Ok(()), |state| state.log_event(id, Event::Drop)).await?;
-            self.release(id, None).await;
-            self.state.borrow_mut().leases.remove(&id);
-            self.call(home, async move |core| drop(core.state.borrow_mut().places.remove(&id)))
-                .await;
+            self.remove_space(id, home).await;
             Ok(())
         })
         .await
+    }
+
+    /// The space is on this core.
+    pub(crate) async fn remove_space(&self, id: u32, home: usize) {
+        self.release(id, None).await;
+        self.state.borrow_mut().leases.remove(&id);
+        self.call(home, async move |core| drop(core.state.borrow_mut().places.remove(&id))).await;
     }
 
     async fn change_sequence(&self, next: &mut Catalog, id: u32, row: &Row) -> Result<()> {

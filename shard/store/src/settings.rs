@@ -11,6 +11,7 @@ use roundhouse_io::log::Durability;
 use roundhouse_io::{Fault, Io};
 use roundhouse_spaces::{Limits, Memory};
 
+use crate::Role;
 use crate::core::Message;
 
 #[derive(Clone, Debug)]
@@ -35,6 +36,7 @@ impl Settings {
 pub struct Shared {
     pub settings: Settings,
     pub folder: Arc<Folder>,
+    pub role: Arc<Role>,
     pub(crate) limits: Limits,
     /// The newest schema version, which may not have reached every core yet.
     pub(crate) schema_version: AtomicU32,
@@ -71,6 +73,7 @@ impl Shared {
             },
             settings,
             folder: Arc::new(folder),
+            role: Arc::default(),
             schema_version: AtomicU32::new(0),
             log_allowance: AtomicU64::new(u64::MAX),
             progress: Mutex::new(Some("starting".into())),

@@ -19,6 +19,9 @@ const READ_BYTES: u64 = 1 << 20;
 impl Collector {
     /// Each folder has its own task, so that a hung one holds up no other.
     pub(crate) async fn replay_spools(self: &Rc<Self>) {
+        if self.is_passive() {
+            return;
+        }
         let (known, roots) = self.stores.borrow().spools(&self.shared.settings.host_name);
         let places = known.into_iter().map(|spool| (spool.folder.join(&spool.base), Some(spool)));
         let start = |(place, spool): (PathBuf, Option<Spool>)| {

@@ -8,6 +8,8 @@ local function once(key, action, ...)
     check.kind(key, "box.once's key", 'string')
     check.kind(action, "box.once's second argument", 'function')
     local marks, mark = catalog.space._schema, {'once' .. key}
+    -- A replica waits until its leader has done it, or it leads itself.
+    while not marks:get(mark) and box.info.ro_reason == 'election' do require('fiber').sleep(0.05) end
     if marks:get(mark) then return end
     local marked, failure = pcall(marks.insert, marks, mark)
     if marked then return action(...) end

@@ -148,6 +148,7 @@ local function open(changes)
     appliers.checkpoint_interval()
     appliers.txn_timeout()
     appliers.listen()
+    native.learn_role()
 end
 
 local function change(name, value)

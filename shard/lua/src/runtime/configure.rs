@@ -37,6 +37,16 @@ pub trait Host {
     fn set_log_level(&self, level: u8);
     /// A map of `instance`, `connections` and `requests`.
     fn describe(&self) -> Value;
+    /// Whether its replica set, if it is in one, lets it write.
+    fn is_leader(&self) -> bool {
+        true
+    }
+    /// Gives a member of a replica set a moment to find its role.
+    fn learn_role(&self) {}
+    /// A map of what `roundhouse status` says about the replica set, which is empty without one.
+    fn describe_replication(&self) -> Value {
+        Value::Map(Vec::new())
+    }
     /// Begins to end the process.
     fn exit(&self, status: i32);
 }
@@ -51,6 +61,10 @@ pub(super) const CFG: Module = Module {
                 let bound = runtime().host.listen(&addresses(stack, 1)?)?;
                 push_value(stack, &bound.iter().map(ToString::to_string).collect())?;
                 Ok(1)
+            }),
+            (c"learn_role", |_| {
+                runtime().host.learn_role();
+                Ok(0)
             }),
             (c"check_addresses", |stack| addresses(stack, 1).map(|_| 0)),
             (c"log_to", |stack| Ok(runtime().host.log_to(path(stack, 1)?).map(|()| 0)?)),
@@ -91,6 +105,8 @@ pub(super) const INFO: Module = Module {
         stack.set_number(c"pid", std::process::id());
         stack.set_natives(&[
             (c"describe", |stack| push_value(stack, &runtime().host.describe()).map(|()| 1)),
+            (c"is_leader", |stack| push_value(stack, &runtime().host.is_leader().into()).map(|()| 1)),
+            (c"replication", |stack| push_value(stack, &runtime().host.describe_replication()).map(|()| 1)),
             (c"schema_version", |stack| stack.return_number(database()?.core.schema_version())),
             (c"memory", |stack| {
                 let memory = database()?.core.shared.memory();

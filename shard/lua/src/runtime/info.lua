@@ -5,22 +5,58 @@ local events, fiber = require('internal.events'), require('fiber')
 local VERSION = '2.11.0-0-roundhouse'
 
 local info = {version = VERSION}
-local status, is_read_only, addresses, pid_file = 'unconfigured', true, {}, nil
+local status, is_configured_read_only, addresses, pid_file = 'unconfigured', true, {}, nil
 local started, status_changed = fiber.clock(), fiber.cond()
 
+local function is_read_only() return is_configured_read_only or not native.is_leader() end
+
+local function ro_reason()
+    if is_configured_read_only then return 'config' end
+    return not native.is_leader() and 'election' or nil
+end
+
 local function election()
-    return {term = 1, role = 'follower', state = 'follower', is_ro = is_read_only, leader = 0}
+    local set = native.replication()
+    local role = (set.role == 'leader' or set.role == 'candidate') and set.role or 'follower'
+    local leader = role == 'leader' and 1 or set.role == 'replica' and set.leader and 2 or 0
+    return {term = set.term or 1, role = role, state = role, is_ro = is_read_only(), leader = leader}
+end
+
+-- Each server calls itself 1, and numbers the others from 2.
+local function replication()
+    local set = native.replication()
+    local members = {{id = 1, uuid = native.describe().instance, lsn = set.position}}
+    local function link(peer, of, state)
+        return {peer = peer, status = of.connected and 'follow' or 'disconnected', state = state,
+                lag = tonumber(of.lag_us) / 1e6, lag_bytes = of.lag_bytes}
+    end
+    if set.role == 'replica' then
+        members[2] = {id = 2, upstream = link(set.leader, set)}
+        members[2].upstream.message = set.problem
+    end
+    for _, replica in ipairs(set.replicas or {}) do
+        local id = #members + 1
+        members[id] = {id = id, downstream = link(replica.replica, replica, replica.state)}
+    end
+    return members
+end
+
+local function position() return native.replication().position end
+
+function info.publish()
+    events.publish('box.status',
+        {is_ro = is_read_only(), is_ro_cfg = is_configured_read_only, status = status})
+    events.publish('box.election', election())
+    status_changed:broadcast()
 end
 
 function info.set_status(new_status, read_only)
-    status, is_read_only = new_status, read_only
-    events.publish('box.status', {is_ro = read_only, is_ro_cfg = read_only, status = status})
-    events.publish('box.election', election())
+    status, is_configured_read_only = new_status, read_only
+    info.publish()
     local uuid = native.describe().instance
     if uuid then
         events.publish('box.id', {id = 1, instance_uuid = uuid, replicaset_uuid = uuid})
     end
-    status_changed:broadcast()
 end
 
 function info.set_addresses(list) addresses = list end
@@ -50,10 +86,13 @@ local box_info = view({
     pid = function() return native.pid end,
     uuid = instance,
     cluster = function() return {uuid = instance()} end,
-    replication = function() return {{id = 1, uuid = instance()}} end,
+    replication = replication,
+    lsn = position,
+    signature = position,
+    vclock = function() return position() and {position()} end,
     status = function() return status end,
-    ro = function() return is_read_only end,
-    ro_reason = function() return is_read_only and 'config' or nil end,
+    ro = is_read_only,
+    ro_reason = ro_reason,
     uptime = function() return math.floor(fiber.clock() - started) end,
     listen = function() return #addresses > 1 and {unpack(addresses)} or addresses[1] end,
     schema_version = function() return status == 'running' and native.schema_version() or 0 end,
@@ -90,7 +129,7 @@ end
 local function waiter(read_only)
     return function(timeout)
         local deadline = fiber.clock() + (timeout or math.huge)
-        while is_read_only ~= read_only do
+        while is_read_only() ~= read_only do
             local left = deadline - fiber.clock()
             if left <= 0 then
                 local fields = {code = 0, base_type = 'TimedOut', message = 'timed out'}

@@ -120,6 +120,16 @@ impl Runtime {
         self.spawn(run, done);
     }
 
+    /// Queues telling watchers that the server has begun or ceased to lead.
+    pub fn publish_role(&self) {
+        let run = |stack| {
+            push_function(stack, c"internal.info", c"publish");
+            stack.call(0, 0);
+            Ok(())
+        };
+        self.spawn(run, drop);
+    }
+
     /// Queues a fiber that runs `work`, and then `done` with how that went.
     fn spawn(
         &self,

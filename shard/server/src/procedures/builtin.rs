@@ -34,6 +34,13 @@ impl Procedures {
             return Ok(());
         }
         schema.check_universe(access.user(), Right::EXECUTE)?;
+        let hub = self.hub.borrow().clone();
+        if let Some((hub, name)) = hub.as_ref().zip(call.name.strip_prefix(b"roundhouse.replication.")) {
+            schema.check_universe(access.user(), Right::READ | Right::WRITE)?;
+            let arguments = msgpack::decode(call.arguments)?;
+            out.pack_value(&database.fibers.block_on(crate::replication::call(hub, name, &arguments))?);
+            return Ok(());
+        }
         let value = match call.name {
             b"box.snapshot" => database.snapshot().map(|()| Value::from("ok"))?,
             b"roundhouse.backup" => {
@@ -64,7 +71,8 @@ impl Procedures {
                     ("version", env!("CARGO_PKG_VERSION").into()),
                     ("connection_core", request.batch.connection.client.core.into()),
                 ];
-                let all = own.into_iter().chain(database.run(async |core| core.status().await));
+                let own = own.into_iter().chain(hub.iter().flat_map(|hub| crate::replication::describe(hub)));
+                let all = own.chain(database.run(async |core| core.status().await));
                 Value::Map(all.map(|(name, value)| (name.into(), value)).collect())
             }
             name => refuse!(

@@ -99,6 +99,7 @@ impl Waiting {
 
 pub struct Procedures {
     pub logs: RefCell<Option<roundhouse_logs::Logs>>,
+    pub hub: RefCell<Option<Arc<roundhouse_replication::Hub>>>,
     pub database: Rc<Database>,
     lua: Option<&'static Runtime>,
     /// By client.
@@ -118,6 +119,7 @@ impl Procedures {
     pub fn start(core: &Rc<Core>, fibers: Rc<Fibers>, lua: Option<&'static Runtime>) -> Rc<Self> {
         let procedures = Rc::new(Self {
             logs: RefCell::default(),
+            hub: RefCell::default(),
             database: Database::new(core.clone(), fibers),
             lua,
             connections: RefCell::default(),

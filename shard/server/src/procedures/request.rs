@@ -12,6 +12,8 @@ use roundhouse_store::{Access, Protocol};
 
 use super::{Procedures, Request};
 
+const BUILTIN: &[u8] = b"roundhouse.";
+
 /// How the bytes that a request produced become its reply.
 enum Answer {
     Silence,
@@ -32,7 +34,12 @@ impl Procedures {
         let (header, mut bytes) = (&request.header, Vec::with_capacity(256));
         let answer = self.in_request(access, request, || self.execute(access, request, &mut bytes));
         let is_lua = matches!(header.kind, kind::CALL | kind::CALL_16 | kind::EVAL);
-        let seen = if is_lua { self.database.seen() } else { access.seen() };
+        // The command line's calls see nothing of Lua's, and must be answered while commits stall.
+        let is_builtin = || NamedRequest::decode(key::FUNCTION, request.body()).is_ok_and(|call| call.name.starts_with(BUILTIN));
+        let seen = match self.database.seen() {
+            seen if is_lua && (self.core().shared.role.check().is_ok() || !is_builtin()) => seen,
+            _ => access.seen(),
+        };
         let to = ReplyTo { sync: header.sync, schema_version: self.core().schema_version() };
         self.reply(request, seen, answer.is_err(), |out| match answer {
             Ok(Answer::Silence) => {}
@@ -83,7 +90,7 @@ impl Procedures {
             }
             kind::CALL | kind::CALL_16 => {
                 let call = NamedRequest::decode(key::FUNCTION, body)?;
-                let count = match self.lua.filter(|_| !call.name.starts_with(b"roundhouse.")) {
+                let count = match self.lua.filter(|_| !call.name.starts_with(BUILTIN)) {
                     Some(lua) if header.kind == kind::CALL => lua.call(&catalog.schema, &call, out),
                     Some(lua) => lua.call_16(&catalog.schema, &call, out),
                     None => self.call_builtin(access, request, &call, out).map(|()| 1),

@@ -17,7 +17,7 @@ use roundhouse_formats::iproto::request::NamedRequest;
 use roundhouse_formats::iproto::{Header, frame_prefix, key, kind, split_frame};
 use roundhouse_formats::{Code, Error, Result, refuse};
 use roundhouse_lua::runtime::has_session_triggers;
-use roundhouse_spaces::schema::ids;
+use roundhouse_spaces::schema::{Right, ids};
 use roundhouse_store::meters::Tally;
 use roundhouse_store::{Client, Core, Login, Protocol, Replies, Summons, changes_schema};
 
@@ -59,6 +59,8 @@ pub struct Session {
     blocked: bool,
     /// More input is ignored.
     pub ended: bool,
+    /// Once it is settled, the connection is a link from another member of the replica set.
+    pub becomes_link: bool,
 }
 
 impl Session {
@@ -90,6 +92,7 @@ impl Session {
             exclusive: waits,
             blocked: false,
             ended: false,
+            becomes_link: false,
         }
     }
 
@@ -322,6 +325,13 @@ impl Session {
                     None => return len,
                     Some(outcome) => (header, outcome),
                 }
+            }
+            Ok((header, _)) if header.kind == kind::LINK => {
+                // A member sees all data, and can hold up every write.
+                let allowed = core.catalog().schema.check_universe(self.user, Right::READ | Right::WRITE);
+                self.becomes_link = allowed.is_ok();
+                self.ended |= allowed.is_ok();
+                (header, allowed)
             }
             Ok((header, _)) => (header, check_ping(core, &header)),
             Err(_) => {

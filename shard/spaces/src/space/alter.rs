@@ -129,7 +129,8 @@ impl Space {
         self.alter_slice()
     }
 
-    pub(super) fn alter_slice(&mut self) -> Result<bool> {
+    /// As [`continue_alter`](Self::continue_alter), whatever the memory limit.
+    pub fn alter_slice(&mut self) -> Result<bool> {
         let alteration = self.alteration.as_mut().expect("an alteration was begun");
         if let (None, Some(primary)) = (&alteration.failure, self.indexes.first()) {
             alteration.failure = alteration.cover_slice(primary, &self.tuples).err();

@@ -99,11 +99,18 @@ impl Space {
     /// Applies the next change of the space's stream. An error means that the log is not its own.
     #[inline]
     pub fn replay(&mut self, change: &Change<'_>) -> Result<()> {
+        self.indexes.iter_mut().for_each(|primary| primary.set_roomy(true));
+        self.redo(change)
+    }
+
+    /// As [`replay`](Self::replay), also for a space that is being served. Only recovery may pass
+    /// a change to the space as a whole.
+    #[inline]
+    pub fn redo(&mut self, change: &Change<'_>) -> Result<()> {
         self.stream.number += 1;
         match change {
             Change::Put(tuple) => {
                 self.format.check(tuple)?;
-                self.indexes.iter_mut().for_each(|primary| primary.set_roomy(true));
                 let primary = self.index(0)?;
                 let key = primary.order.probe_tuple(tuple);
                 self.apply(&key, primary.find(&self.tuples, &key), Some(tuple), 0);

@@ -104,8 +104,9 @@ impl Database {
     pub fn poll(&self) {
         let committed = self.core.state.borrow().log.writer.committed();
         let mut committing = self.committing.borrow_mut();
+        let is_stalled = self.core.shared.role.check_not_stalled().is_err();
         while let Some((_, fiber)) =
-            committing.pop_front_if(|(position, _)| committed.covers(*position))
+            committing.pop_front_if(|(position, _)| is_stalled || committed.covers(*position))
         {
             self.fibers.wake(&fiber);
         }
@@ -283,20 +284,24 @@ impl Access {
         }
     }
 
-    /// Yields until the log has committed `position`.
-    fn await_commit(&self, position: u64) {
+    /// Yields until the log has committed `position`. After an error it still may.
+    fn await_commit(&self, position: u64) -> Result<()> {
         self.saw(position);
         let Database { fibers, committing, .. } = &*self.database;
         let is_committed = || self.state().log.writer.committed().covers(position);
         if is_committed() {
-            return fibers.yield_now();
+            fibers.yield_now();
+            return Ok(());
         }
+        let fiber = fibers.current().expect("only a fiber commits");
         let at = committing.borrow().partition_point(|(earlier, _)| *earlier <= position);
-        committing
-            .borrow_mut()
-            .insert(at, (position, fibers.current().expect("only a fiber commits")));
-        while !is_committed() {
+        committing.borrow_mut().insert(at, (position, fiber));
+        loop {
             fibers.suspend(None);
+            if is_committed() {
+                return Ok(());
+            }
+            self.database.core.shared.role.check_not_stalled()?;
         }
     }
 

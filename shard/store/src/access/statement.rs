@@ -137,7 +137,7 @@ impl Access {
             })?;
         // As in Tarantool, a write that logs nothing does not yield.
         if changed && !self.state().space(request.space).def().temporary {
-            self.await_commit(position);
+            self.await_commit(position)?;
         }
         Ok(())
     }
@@ -314,6 +314,10 @@ impl Access {
             return Err(Code::NO_SUCH_SEQUENCE.because(format!("Sequence '{id}' does not exist")));
         };
         catalog.schema.check_sequence(self.user(), def)?;
+        match self.database.core.shared.role.check() {
+            Err(_) if matches!(step, SequenceStep::Current) => return Ok(sequence.state().value),
+            checked => checked?,
+        }
         let (value, position) = self.with_log_room(|state| {
             state.log.reserve(WRITE_OVERHEAD_BYTES)?;
             // Even a value that is only read is logged, since the insert that drew it may be lost.
@@ -328,7 +332,7 @@ impl Access {
         })?;
         self.saw(position);
         if !self.in_transaction() && !matches!(step, SequenceStep::Current) {
-            self.await_commit(position);
+            self.await_commit(position)?;
         }
         Ok(value)
     }

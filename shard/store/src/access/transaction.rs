@@ -320,7 +320,7 @@ impl Access {
             .inspect_err(|_| self.roll_back_transaction())?;
         let transaction = self.transaction.take().expect("it is open");
         if let Some(position) = position {
-            self.await_commit(position);
+            self.await_commit(position)?;
         }
         tell(transaction.when_over, true, &transaction.writes);
         Ok(())

@@ -150,7 +150,7 @@ impl Core {
     /// nothing was ever stored.
     async fn place_spaces(&self, rebuilt: Vec<Rebuilding>) -> Result<bool, Fault> {
         let Contents { schema, changes, sequences, spaces } = Contents::of(rebuilt)?;
-        let mut catalog = Catalog::new(schema.clone(), changes as u32 + 1, self.mailbox.cores());
+        let mut catalog = Catalog::new(schema.clone(), changes as u32 + 1, &self.shared);
         for def in schema.sequences() {
             let state = sequences
                 .get(&def.id)
@@ -212,9 +212,17 @@ impl Core {
         Ok(())
     }
 
-    async fn declare(self: &Rc<Self>, declared: &Declarations) -> roundhouse_formats::Result<()> {
+    /// On the first core. A member of a replica set does this whenever it begins to lead.
+    pub async fn apply_declarations(self: &Rc<Self>, declared: &Declarations) -> roundhouse_formats::Result<()> {
         for step in self.catalog().schema.steps(declared)? {
             self.write_schema(ids::ADMIN, &step).await?;
+        }
+        Ok(())
+    }
+
+    async fn declare(self: &Rc<Self>, declared: &Declarations) -> roundhouse_formats::Result<()> {
+        if self.shared.role.check().is_ok() {
+            self.apply_declarations(declared).await?;
         }
         // No request has come yet, so a space that was pinned anew can still move.
         let (before, mut after) = (self.catalog(), Catalog::clone(&self.catalog()));

@@ -75,6 +75,22 @@ pub(crate) fn for_each_run<E: From<Damage>>(
     Ok(())
 }
 
+/// Overlaps the cache misses of changes that are about to be applied.
+#[inline]
+pub(crate) fn warm_for(space: &Space, changes: &[Change<'_>]) {
+    let lookups = || {
+        changes.iter().filter_map(|change| match change {
+            Change::Put(tuple) => Some(Lookup::Tuple(tuple)),
+            Change::Delete(key) => Some(Lookup::Key(key)),
+            Change::Event(_) => None,
+        })
+    };
+    space.warm(0, lookups());
+    for index in space.def().indexes.iter().skip(1) {
+        space.warm(index.id, lookups().filter(|lookup| matches!(lookup, Lookup::Tuple(_))));
+    }
+}
+
 impl Replay {
     /// Starts with the system spaces, empty: no log defines them.
     pub fn new(limits: Limits) -> Self {
@@ -157,12 +173,7 @@ impl Rebuilding {
     ) -> roundhouse_formats::Result<()> {
         let in_snapshot = (self.space.stream.number + 1 - first) as usize;
         for changes in changes.get(in_snapshot..).unwrap_or_default().chunks(Space::WARM_MAX) {
-            let lookups = changes.iter().filter_map(|change| match change {
-                Change::Put(tuple) => Some(Lookup::Tuple(tuple)),
-                Change::Delete(key) => Some(Lookup::Key(key)),
-                Change::Event(_) => None,
-            });
-            self.space.warm(0, lookups);
+            warm_for(&self.space, changes);
             for change in changes {
                 self.space.replay(change)?;
                 self.dropped |= matches!(change, Change::Event(Event::Drop));
