@@ -18,7 +18,12 @@ const LEASE_MIN: Duration = Duration::from_secs(2);
 #[group(id = "replication")]
 pub struct Args {
     /// Copy this server and follow it; the password may be in ROUNDHOUSE_REPLICATION_PASSWORD
-    #[arg(long, value_name = "[USER[:PASSWORD]@]HOST:PORT", env = "ROUNDHOUSE_REPLICA_OF", hide_env_values = true)]
+    #[arg(
+        long,
+        value_name = "[USER[:PASSWORD]@]HOST:PORT",
+        env = "ROUNDHOUSE_REPLICA_OF",
+        hide_env_values = true
+    )]
     replica_of: Option<String>,
     /// Be a replica that the leader never waits for
     #[arg(long = "async", env = "ROUNDHOUSE_ASYNC")]
@@ -38,7 +43,11 @@ fn address(text: &str, option: &str) -> Result<String> {
 
 impl Args {
     /// `identity` is the server's own certificate, which it also shows to the other members.
-    pub fn resolve(self, file: Replication, identity: Option<Identity<'_>>) -> Result<ReplicationOptions> {
+    pub fn resolve(
+        self,
+        file: Replication,
+        identity: Option<Identity<'_>>,
+    ) -> Result<ReplicationOptions> {
         let (mut user, mut password) = (file.user, None);
         let source = self.replica_of.or(file.replica_of);
         let source = source.as_deref().map(|text| text.trim().trim_start_matches("tcp://"));
@@ -58,9 +67,15 @@ impl Args {
         let members = if self.etcd.is_empty() { file.etcd } else { self.etcd };
         let is_async = self.asynchronous || file.asynchronous;
         let is_member = source.is_some() || !members.is_empty();
-        ensure!(!is_member || password.is_some(), "a member of a replica set needs the password of {user}: set {PASSWORD}");
+        ensure!(
+            !is_member || password.is_some(),
+            "a member of a replica set needs the password of {user}: set {PASSWORD}"
+        );
         ensure!(is_member || !is_async, "--async needs --replica-of or --etcd");
-        ensure!(file.min_in_sync > 0, "replication.min_in_sync counts the leader, so it is at least 1");
+        ensure!(
+            file.min_in_sync > 0,
+            "replication.min_in_sync counts the leader, so it is at least 1"
+        );
         ensure!(!file.timeout.0.is_zero(), "replication.timeout must be above 0");
         ensure!(
             file.lease.0 >= LEASE_MIN && file.lease.0.subsec_nanos() == 0,
@@ -88,7 +103,8 @@ impl Args {
             kept_bytes: file.keep.0,
             obstacle: None,
         };
-        let beginning = Beginning::note().context("cannot find this program or its working folder")?;
+        let beginning =
+            Beginning::note().context("cannot find this program or its working folder")?;
         Ok(ReplicationOptions { settings, beginning })
     }
 }

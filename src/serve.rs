@@ -84,7 +84,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         given.map_or_else(|| vec![Address::Tcp(format!("127.0.0.1:{port}"))], |given| given.0)
     };
     let mut listen = on_port(args.listen.or(config.listen.take()), 3301);
-    let replication = args.replication.resolve(config.replication.clone(), args.tls.identity(&config.tls))?;
+    let replication =
+        args.replication.resolve(config.replication.clone(), args.tls.identity(&config.tls))?;
     let (tls, listen_tls) = args.tls.resolve(std::mem::take(&mut config.tls), &mut listen)?;
     let http = on_port(args.http.or(config.http.take()), 3380);
     let data = args.data.or(config.data.take()).unwrap_or_else(|| DEFAULT_DATA.into());

@@ -188,7 +188,10 @@ impl Connection {
     /// Returns how much it read, which is never nothing. It can be dropped with no loss.
     pub async fn receive(&mut self, wait: &impl Wait, buffer: &mut [u8]) -> io::Result<usize> {
         match self.transfer(wait, Interest::Read, |it| it.read(buffer)).await? {
-            0 => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the server closed the connection")),
+            0 => Err(io::Error::new(
+                io::ErrorKind::UnexpectedEof,
+                "the server closed the connection",
+            )),
             len => Ok(len),
         }
     }

@@ -62,7 +62,8 @@ fn member_url(text: &str, has_tls: bool) -> Result<Url, String> {
 impl Etcd {
     /// `members` must not be empty.
     pub fn new(members: &[String], tls: Option<ClientTls>) -> Result<Self, String> {
-        let members = members.iter().map(|it| member_url(it, tls.is_some())).collect::<Result<_, _>>()?;
+        let members =
+            members.iter().map(|it| member_url(it, tls.is_some())).collect::<Result<_, _>>()?;
         let tls = Arc::unwrap_or_clone(tls.unwrap_or_else(tls::trusting_no_one));
         let builder = reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy();
         let builder = builder.redirect(reqwest::redirect::Policy::none()).timeout(CALL_TIME_MAX);
@@ -80,11 +81,14 @@ impl Etcd {
             causes.last().map(ToString::to_string).unwrap_or_default()
         });
         let reply = reply.and_then(|body| {
-            let reply: Value = serde_json::from_slice(&body).map_err(|_| "its reply is not JSON")?;
+            let reply: Value =
+                serde_json::from_slice(&body).map_err(|_| "its reply is not JSON")?;
             let reply = reply.get("result").unwrap_or(&reply);
             match reply.get("header") {
                 Some(_) => Ok(reply.clone()),
-                None => Err(reply.get("message").or(reply.get("error")).unwrap_or(reply).to_string()),
+                None => {
+                    Err(reply.get("message").or(reply.get("error")).unwrap_or(reply).to_string())
+                }
             }
         });
         reply.map_err(|cause| {
@@ -102,7 +106,12 @@ impl Etcd {
             value: bytes(&found["value"]),
             revision: number(&found["mod_revision"]),
         };
-        Ok(self.call("kv/range", range).await?["kvs"].as_array().into_iter().flatten().map(entry).collect())
+        Ok(self.call("kv/range", range).await?["kvs"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(entry)
+            .collect())
     }
 
     /// Makes all `puts` if `key` was last changed at `revision`, which is 0 for an absent key.

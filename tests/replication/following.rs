@@ -48,7 +48,10 @@ fn replicas_with_other_cores_join_under_load_and_never_show_half_a_transaction()
     };
     let [mut one, mut four] = leader.under_load(bank(&steps), || {
         let one = Node::new(1, "").replica_of(&leader).started();
-        let mut four = Node::new(4, "[snapshot]\nwal_size = \"256KiB\"").replica_of(&leader).with(&["--async"]).started();
+        let mut four = Node::new(4, "[snapshot]\nwal_size = \"256KiB\"")
+            .replica_of(&leader)
+            .with(&["--async"])
+            .started();
         for cores in [2, 4] {
             go_on(&four);
             four.kill();
@@ -98,17 +101,28 @@ fn every_kind_of_schema_change_arrives_live_and_from_the_log() {
     ann.login("ann", "secret").unwrap();
     assert_eq!(ann.select(512, 0, &tuple![7]).unwrap(), [tuple![7, 0, "x7"]]);
     assert_eq!(live.eval("box.space.scratch:insert{1} return box.sequence.q:current()"), 2.into());
-    for write in ["box.space.t:insert{1}", "box.space.t:delete(5)", "box.sequence.q:next()", "box.space.t:drop()"] {
-        let Err(ClientError::Server(error)) = live.try_eval(write) else { panic!("{write}") };
+    for write in [
+        "box.space.t:insert{1}",
+        "box.space.t:delete(5)",
+        "box.sequence.q:next()",
+        "box.space.t:drop()",
+    ] {
+        let Err(ClientError::Refused(error)) = live.try_eval(write) else { panic!("{write}") };
         assert_eq!(error.code().0, 7, "{write}: {error}");
         assert!(error.message().contains(&leader.address()), "{error}");
     }
-    assert_eq!(live.eval("return {box.info.ro, box.info.replication[2].upstream.status}"), tuple![true, "follow"]);
+    assert_eq!(
+        live.eval("return {box.info.ro, box.info.replication[2].upstream.status}"),
+        tuple![true, "follow"]
+    );
     assert_eq!(live.eval("return box.info.lsn"), leader.eval("return box.info.vclock[1]"));
 
     live.wait_in_sync(2);
     assert_succeeds(live.command(&["promote"]));
-    assert_eq!(live.eval("return {box.sequence.q:next(), box.space.n:insert{box.NULL}[1]}"), tuple![3, 3]);
+    assert_eq!(
+        live.eval("return {box.sequence.q:next(), box.space.n:insert{box.NULL}[1]}"),
+        tuple![3, 3]
+    );
     [&leader, &late].iter().for_each(|other| other.assert_becomes_like(&live));
 }
 

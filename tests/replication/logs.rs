@@ -24,7 +24,10 @@ fn message(number: u64) -> Vec<u8> {
 #[test]
 fn a_new_leader_has_the_messages_the_consumers_and_the_backlog_and_repeats_nothing() {
     let mut next_hop = Node::new(1, "");
-    let config = format!("[[logs.store]]\ncategory = \"relayed\"\ntype = \"network\"\nremote_host = \"{}\"\nremote_port = 11463\n", next_hop.host);
+    let config = format!(
+        "[[logs.store]]\ncategory = \"relayed\"\ntype = \"network\"\nremote_host = \"{}\"\nremote_port = 11463\n",
+        next_hop.host
+    );
     let mut old = Node::new(2, &config).started();
     (1..=30).for_each(|number| assert_eq!(send(&old, number), Verdict::Ok));
     old.stop();
@@ -37,7 +40,9 @@ fn a_new_leader_has_the_messages_the_consumers_and_the_backlog_and_repeats_nothi
     new.cores = 2;
     new.start();
     (61..=70).for_each(|number| assert_eq!(send(&old, number), Verdict::Ok));
-    let commit = |node: &Node| node.server().admin().call("roundhouse.log.commit", &tuple!["a", "reader", 12]);
+    let commit = |node: &Node| {
+        node.server().admin().call("roundhouse.log.commit", &tuple!["a", "reader", 12])
+    };
     commit(&old).unwrap();
     new.wait_for_position_of(&old);
     assert_eq!(new.server().messages("c"), Vec::from_iter((1..=70).map(message)));
@@ -58,7 +63,10 @@ fn a_new_leader_has_the_messages_the_consumers_and_the_backlog_and_repeats_nothi
         assert_eq!(node.server().messages("b"), all);
         let categories = node.server().categories();
         let of = |name: &str| categories.iter().find(|it| it["category"] == name.into()).unwrap();
-        assert_eq!((&of("a")["consumers"]["reader"], &of("relayed")["backlog"]), (&12.into(), &0.into()));
+        assert_eq!(
+            (&of("a")["consumers"]["reader"], &of("relayed")["backlog"]),
+            (&12.into(), &0.into())
+        );
     }
     old.stop();
     assert_succeeds(old.command(&["check"]));

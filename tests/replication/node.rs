@@ -71,7 +71,8 @@ impl Node {
 
     pub fn try_start(&mut self) -> Result<(), String> {
         let options = Vec::from_iter(self.options.iter().map(String::as_str));
-        Server::try_start(&self.data(), self.cores, &options).map(|server| self.server = Some(server))
+        Server::try_start(&self.data(), self.cores, &options)
+            .map(|server| self.server = Some(server))
     }
 
     #[track_caller]
@@ -141,7 +142,8 @@ impl Node {
     #[track_caller]
     pub fn wait_in_sync(&self, count: u64) {
         self.wait_for("the set is whole", |status| {
-            let is_working = status["role"] == "leader".into() || status["connected"] == true.into();
+            let is_working =
+                status["role"] == "leader".into() || status["connected"] == true.into();
             is_working && status["in_sync"] == count.into()
         });
     }
@@ -150,7 +152,8 @@ impl Node {
     pub fn wait_for_position_of(&self, leader: &Self) {
         self.wait_for("it has caught up", |status| {
             let theirs = leader.status();
-            status["connected"] == true.into() && ["term", "position"].iter().all(|&it| status[it] == theirs[it])
+            status["connected"] == true.into()
+                && ["term", "position"].iter().all(|&it| status[it] == theirs[it])
         });
     }
 
@@ -161,7 +164,11 @@ impl Node {
     }
 
     /// Calls `step` over and over on each of a few connections while `meanwhile` runs.
-    pub fn under_load<T>(&self, step: impl Fn(&mut Client, u64) + Sync, meanwhile: impl FnOnce() -> T) -> T {
+    pub fn under_load<T>(
+        &self,
+        step: impl Fn(&mut Client, u64) + Sync,
+        meanwhile: impl FnOnce() -> T,
+    ) -> T {
         let (is_over, step, address) = (&AtomicBool::new(false), &step, &self.address());
         std::thread::scope(|scope| {
             let _stop = Raise(is_over);
@@ -169,7 +176,9 @@ impl Node {
                 scope.spawn(move || {
                     let mut client = Client::connect(address).unwrap();
                     client.login("admin", PASSWORD).unwrap();
-                    for number in (first..).step_by(2).take_while(|_| !is_over.load(Ordering::Relaxed)) {
+                    for number in
+                        (first..).step_by(2).take_while(|_| !is_over.load(Ordering::Relaxed))
+                    {
                         step(&mut client, number);
                         std::thread::sleep(Duration::from_micros(300));
                     }

@@ -20,7 +20,7 @@ fn pair(config: &str) -> (Node, Node) {
 
 #[track_caller]
 fn assert_times_out<T: std::fmt::Debug>(reply: Result<T, ClientError>, replica: &Node) {
-    let Err(ClientError::Server(error)) = reply else { panic!("{reply:?}") };
+    let Err(ClientError::Refused(error)) = reply else { panic!("{reply:?}") };
     assert_eq!(error.code().0, 216, "{error}");
     assert!(error.message().contains(&format!("roundhouse replicas remove {}", replica.address())));
 }
@@ -65,7 +65,7 @@ fn a_switchover_under_load_loses_nothing_and_goes_back() {
             let key = (round as u64) << 32 | number;
             match client.insert(512, &tuple![key]) {
                 Ok(_) => acknowledged.lock().unwrap().push(tuple![key]),
-                Err(ClientError::Server(error)) => assert_eq!(error.code().0, 7, "{error}"),
+                Err(ClientError::Refused(error)) => assert_eq!(error.code().0, 7, "{error}"),
                 Err(error) => panic!("{error}"),
             }
         };
@@ -109,7 +109,11 @@ fn only_an_in_sync_replica_of_a_dead_leader_is_promoted_unforced() {
     assert!(lazy.refuses(&["promote"]).contains("asynchronous"));
     leader.eval("box.space.s:insert{1}");
     wait_until("the members know of each other", || {
-        leader.status()["replicas"][1].is_map() && std::fs::read(replica.data().join("replication")).unwrap().windows(lazy.host.len() + 1).any(|it| it == format!("{}:", lazy.host).as_bytes())
+        leader.status()["replicas"][1].is_map()
+            && std::fs::read(replica.data().join("replication"))
+                .unwrap()
+                .windows(lazy.host.len() + 1)
+                .any(|it| it == format!("{}:", lazy.host).as_bytes())
     });
     leader.kill();
     assert!(lazy.refuses(&["promote"]).contains("asynchronous"));

@@ -16,7 +16,17 @@ fn assert_cannot_join(source: &str, why: &str) {
     let folder = scratch();
     let log = folder.path().join("log");
     let mut command = roundhouse();
-    command.args(["serve", "--listen", "off", "--http", "off", "--scribe", "off", "--replica-of", source]);
+    command.args([
+        "serve",
+        "--listen",
+        "off",
+        "--http",
+        "off",
+        "--scribe",
+        "off",
+        "--replica-of",
+        source,
+    ]);
     command.arg("--data").arg(folder.path().join("data")).stdout(Stdio::null());
     let mut process = command.stderr(fs::File::create(&log).unwrap()).spawn().unwrap();
     wait_until("it gives a reason", || fs::read_to_string(&log).unwrap().ends_with('\n'));
@@ -33,7 +43,8 @@ fn a_replica_needs_a_password_and_the_right_to_read_and_write_all() {
     assert_cannot_join(&format!("r:secret@{}", leader.address()), "denied");
     assert!(leader.status()["role"].is_nil());
     leader.eval("box.schema.user.grant('r', 'write', 'universe')");
-    let replica = Node::new(1, "").with(&["--replica-of", &format!("r:secret@{}", leader.address())]);
+    let replica =
+        Node::new(1, "").with(&["--replica-of", &format!("r:secret@{}", leader.address())]);
     replica.started().assert_becomes_like(&leader);
 }
 
@@ -45,13 +56,20 @@ fn what_cannot_be_replicated_is_refused_by_name() {
     let leader = leader(1, "");
     assert!(unsynced.replica_of(&leader).try_start().unwrap_err().contains("wal_mode"));
 
-    let mut in_folder = Node::new(1, "[[mount]]\npath = \"nowhere\"\nvolume = \"photos\"").replica_of(&leader);
+    let mut in_folder =
+        Node::new(1, "[[mount]]\npath = \"nowhere\"\nvolume = \"photos\"").replica_of(&leader);
     assert!(in_folder.try_start().unwrap_err().contains("photos"));
     let mut has_data = crate::node::leader(1, "");
     has_data.stop();
     assert!(has_data.replica_of(&leader).try_start().unwrap_err().contains("empty data folder"));
     assert!(Node::new(1, "").with(&["--async"]).try_start().unwrap_err().contains("--replica-of"));
-    assert!(Node::new(1, "").with(&["--etcd", "ftp://x"]).try_start().unwrap_err().contains("not an address of etcd"));
+    assert!(
+        Node::new(1, "")
+            .with(&["--etcd", "ftp://x"])
+            .try_start()
+            .unwrap_err()
+            .contains("not an address of etcd")
+    );
 }
 
 #[test]
@@ -63,19 +81,26 @@ fn a_replica_keeps_its_data_when_its_leader_comes_back_empty() {
     leader.kill();
     fs::remove_dir_all(leader.data()).unwrap();
     leader.start();
-    replica.wait_for("it refuses", |status| status["problem"].to_string().contains("another replica set"));
+    replica.wait_for("it refuses", |status| {
+        status["problem"].to_string().contains("another replica set")
+    });
     assert_eq!(replica.eval("return box.space.s:count()"), 1.into());
 }
 
 #[test]
 fn members_speak_tls_and_show_their_own_certificates() {
     let (mut leader, mut replica, files) = (Node::new(2, ""), Node::new(1, ""), scratch());
-    let signed = rcgen::generate_simple_self_signed([leader.host.clone(), replica.host.clone()]).unwrap();
+    let signed =
+        rcgen::generate_simple_self_signed([leader.host.clone(), replica.host.clone()]).unwrap();
     let (certificate, key) = (files.path().join("certificate.pem"), files.path().join("key.pem"));
     fs::write(&certificate, signed.cert.pem()).unwrap();
     fs::write(&key, signed.signing_key.serialize_pem()).unwrap();
-    let config = format!("[tls]\ncertificate = {certificate:?}\nkey = {key:?}\nclient_ca = {certificate:?}\n[replication]\ntls_ca = {certificate:?}");
-    [&leader, &replica].iter().for_each(|it| fs::write(it.folder.path().join("config.toml"), &config).unwrap());
+    let config = format!(
+        "[tls]\ncertificate = {certificate:?}\nkey = {key:?}\nclient_ca = {certificate:?}\n[replication]\ntls_ca = {certificate:?}"
+    );
+    [&leader, &replica]
+        .iter()
+        .for_each(|it| fs::write(it.folder.path().join("config.toml"), &config).unwrap());
     leader.start();
     leader.eval("box.schema.space.create('s'):create_index('primary')");
     replica = replica.replica_of(&leader).started();

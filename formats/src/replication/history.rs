@@ -106,7 +106,12 @@ impl History {
     pub fn begin(&mut self, term: Term, leader: Id, lanes: impl IntoIterator<Item = LaneId>) {
         let before = self.last().map_or(0, Era::position);
         self.0.drain(..(self.0.len() + 1).saturating_sub(ERAS_KEPT));
-        self.0.push(Era { term, leader, before, ends: lanes.into_iter().map(|lane| (lane, 0)).collect() });
+        self.0.push(Era {
+            term,
+            leader,
+            before,
+            ends: lanes.into_iter().map(|lane| (lane, 0)).collect(),
+        });
     }
 
     /// `covered` is as far as this member's snapshots may reach. What they hold cannot be dropped.

@@ -101,7 +101,9 @@ impl Collector {
     pub(crate) async fn insist(self: &Rc<Self>, call: &mut Call) -> Result<Ticket, Verdict> {
         loop {
             match self.submit(call, true).await {
-                Err(Verdict::TryLater) if !self.shared.is_stopping.load(Ordering::Relaxed) && !self.is_passive() => {
+                Err(Verdict::TryLater)
+                    if !self.shared.is_stopping.load(Ordering::Relaxed) && !self.is_passive() =>
+                {
                     self.io.sleep(Duration::from_millis(50)).await;
                 }
                 decided => return decided,
@@ -130,7 +132,8 @@ impl Collector {
 
     fn is_refusing(&self) -> bool {
         let Shared { is_stopping, is_passive, is_stalled, .. } = &*self.shared;
-        [is_stopping, is_passive, is_stalled].iter().any(|it| it.load(Ordering::Relaxed)) || self.is_out_of_room()
+        [is_stopping, is_passive, is_stalled].iter().any(|it| it.load(Ordering::Relaxed))
+            || self.is_out_of_room()
     }
 
     /// As in Scribe, a call with more than half a second's allowance is let through uncounted.

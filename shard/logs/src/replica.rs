@@ -170,7 +170,10 @@ impl Collector {
                 cursors.iter().find(|it| it.intent.is_some() && self.is_passive()).cloned()
             };
             while let Some(cursor) = unfinished() {
-                if self.try_note(category, &Note::Cursor(Cursor { intent: None, ..cursor })).is_err() {
+                if self
+                    .try_note(category, &Note::Cursor(Cursor { intent: None, ..cursor }))
+                    .is_err()
+                {
                     self.journal_moved.notified().await;
                 }
             }
@@ -186,7 +189,8 @@ impl Collector {
                 continue;
             }
             let (_, record) = Record::take(&mut encoded).map_err(|it| it.to_string())?;
-            let new = || self.add_category(CategoryState { name: name.into(), ..Default::default() });
+            let new =
+                || self.add_category(CategoryState { name: name.into(), ..Default::default() });
             let category = self.find(name).unwrap_or_else(new);
             let mut state = category.state.borrow_mut();
             (state.replay(record, (u64::MAX, 0)))

@@ -13,7 +13,11 @@ use crate::link::Link;
 use crate::trouble::{Outcome, Trouble, refused, within};
 use crate::{Hub, copy, ship};
 
-pub(crate) async fn serve(core: &Rc<Core>, hub: &Hub, mut link: Link<Accepted>) -> Result<(), Fault> {
+pub(crate) async fn serve(
+    core: &Rc<Core>,
+    hub: &Hub,
+    mut link: Link<Accepted>,
+) -> Result<(), Fault> {
     // If the last word cannot be sent, there is no one to tell.
     match answer_all(core, hub, &mut link).await {
         Err(Trouble::Fatal(fault)) => return Err(fault),
@@ -59,12 +63,16 @@ fn check_set(hub: &Hub, set: Id) -> Outcome {
     if hub.is_member() && hub.state().membership.set == set {
         return Ok(());
     }
-    refused("it belongs to another replica set, or its data was wiped or restored; to join it, start with an empty data folder")
+    refused(
+        "it belongs to another replica set, or its data was wiped or restored; to join it, start with an empty data folder",
+    )
 }
 
 fn check_etcd(hub: &Hub, uses_etcd: bool, is_async: bool) -> Outcome {
     match (hub.settings.etcd.is_some(), uses_etcd) {
-        (true, false) if !is_async => refused("its set fails over through etcd: give --etcd, or --async"),
+        (true, false) if !is_async => {
+            refused("its set fails over through etcd: give --etcd, or --async")
+        }
         (false, true) => refused("it was started without --etcd"),
         _ => Ok(()),
     }
@@ -75,7 +83,9 @@ fn hear(hub: &Hub, report: Report) -> Outcome {
     check_etcd(hub, report.uses_etcd, report.is_async)?;
     let mut state = hub.state();
     if report.member.id == state.membership.member {
-        return refused("it has this server's id: it is this server, or one's folder is a copy of the other's");
+        return refused(
+            "it has this server's id: it is this server, or one's folder is a copy of the other's",
+        );
     }
     Ok(state.roster().map_or(Ok(()), |roster| roster.hear(report, uptime()))?)
 }

@@ -40,18 +40,23 @@ pub(crate) async fn send(core: &Rc<Core>, hub: &Hub, link: &mut Link<Accepted>) 
     for (folder, is_journal) in hub.folders().into_iter().zip([false, true]) {
         let (mut manifest, mut cut) = folder.manifest_with(|| lanes.cut()).await;
         cut.retain(|(lane, ..)| lane.is_journal == is_journal);
-        manifest.cut_logs(|log| cut.iter().find_map(|(.., end)| Some(end.filter(|it| it.0 == log)?.1)));
+        manifest
+            .cut_logs(|log| cut.iter().find_map(|(.., end)| Some(end.filter(|it| it.0 == log)?.1)));
         if !is_journal {
             manifest.snapshots = manifest.newest_snapshots();
         }
         ends.extend(cut.iter().map(|(lane, offset, _)| (*lane, *offset)));
-        files.extend(listed_files(&manifest).map(|(kind, id, bytes)| (folder.path(kind, id), bytes)));
+        files.extend(
+            listed_files(&manifest).map(|(kind, id, bytes)| (folder.path(kind, id), bytes)),
+        );
         manifests.push(manifest);
     }
     files.extend(hub.logs.segment_files(io).await?);
     let mut standing = hub.standing();
     match standing.history.0.last_mut() {
-        Some(era) if standing.is_leader && era.term == lanes.term => era.ends = ends.into_iter().collect(),
+        Some(era) if standing.is_leader && era.term == lanes.term => {
+            era.ends = ends.into_iter().collect()
+        }
         _ => return refused("it has just stopped leading"),
     }
     link.send_record(&standing).await?;
@@ -72,7 +77,13 @@ pub(crate) async fn send(core: &Rc<Core>, hub: &Hub, link: &mut Link<Accepted>) 
     Ok(())
 }
 
-async fn send_file(io: &Io, root: &Path, path: PathBuf, bytes: u64, link: &mut Link<Accepted>) -> Outcome {
+async fn send_file(
+    io: &Io,
+    root: &Path,
+    path: PathBuf,
+    bytes: u64,
+    link: &mut Link<Accepted>,
+) -> Outcome {
     let name = path.strip_prefix(root).expect("it is in the folder").to_string_lossy().into_owned();
     let mut reader = FileReader::new(File::open(io, path, Access::Read).await?, 0..bytes);
     link.send_record(&Piece::File { path: name, bytes: reader.remaining() }).await?;
@@ -163,7 +174,13 @@ async fn empty(io: &Io, data: &Path) -> Result<(), Fault> {
     Ok(())
 }
 
-async fn receive_file(io: &Io, data: &Path, name: &Path, bytes: u64, link: &mut Link<Dialed>) -> Outcome {
+async fn receive_file(
+    io: &Io,
+    data: &Path,
+    name: &Path,
+    bytes: u64,
+    link: &mut Link<Dialed>,
+) -> Outcome {
     if name.file_name().is_none() || !DIRS.iter().any(|dir| name.parent() == Some(Path::new(dir))) {
         return refused(format!("it sent {name:?}, which is no file of a data folder"));
     }
@@ -171,7 +188,8 @@ async fn receive_file(io: &Io, data: &Path, name: &Path, bytes: u64, link: &mut 
     let mut left = bytes;
     while left > 0 {
         let piece = within(io, SILENCE_MAX, link.receive(Kind::Bytes)).await?;
-        left = left.checked_sub(piece.len() as u64).ok_or_else(|| "a file is too long".to_owned())?;
+        left =
+            left.checked_sub(piece.len() as u64).ok_or_else(|| "a file is too long".to_owned())?;
         writer.append(piece).await?;
     }
     writer.finish().await?;

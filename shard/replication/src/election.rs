@@ -63,7 +63,8 @@ impl Ballot {
             match entry.key.strip_prefix(&self.prefix) {
                 Some("leader") => view.leader = Some(decode(&entry.key, &entry.value)?),
                 Some("set") => {
-                    (view.set, view.revision) = (Some(decode(&entry.key, &entry.value)?), entry.revision);
+                    (view.set, view.revision) =
+                        (Some(decode(&entry.key, &entry.value)?), entry.revision);
                 }
                 _ => {}
             }
@@ -90,7 +91,8 @@ impl Ballot {
         if !self.swap(view.revision, set, Some(leader)).await? {
             return Ok(None);
         }
-        let lease = Lease { etcd: self.etcd.clone(), id, seen: Arc::new(Mutex::new(Some(uptime()))) };
+        let lease =
+            Lease { etcd: self.etcd.clone(), id, seen: Arc::new(Mutex::new(Some(uptime()))) };
         hub.set_lease(Some(asked + trusted(time)));
         drop(side::run(renew(hub.clone(), self.etcd.clone(), id, lease.seen.clone())));
         Ok(Some(lease))

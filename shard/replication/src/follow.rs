@@ -46,7 +46,10 @@ fn was_set_back(leader: &Standing, own: &Membership) -> bool {
 
 impl Follower<'_> {
     /// `None` means that it was stopped.
-    async fn unless_stopped<T>(&self, work: impl Future<Output = Outcome<T>>) -> Outcome<Option<T>> {
+    async fn unless_stopped<T>(
+        &self,
+        work: impl Future<Output = Outcome<T>>,
+    ) -> Outcome<Option<T>> {
         match select(pin!(self.stop.subscribe().wait_for(|it| *it)), pin!(work)).await {
             Either::Left(_) => Ok(None),
             Either::Right((outcome, _)) => outcome.map(Some),
@@ -58,25 +61,39 @@ impl Follower<'_> {
     }
 
     async fn report(&self, link: &mut Link<Dialed>) -> Outcome<Standing> {
-        let (Membership { set, promised, history, .. }, time) = (self.hub.state().current(), uptime());
-        let Some(reached) = history.last().cloned() else { return refused("this server has no data of the set") };
+        let (Membership { set, promised, history, .. }, time) =
+            (self.hub.state().current(), uptime());
+        let Some(reached) = history.last().cloned() else {
+            return refused("this server has no data of the set");
+        };
         let (is_async, uses_etcd) = (self.hub.settings.is_async, self.hub.settings.etcd.is_some());
         let report = Report { set, member: self.hub.own(), is_async, uses_etcd, promised, reached };
         let standing = link.ask(&Request::Report(report), ANSWER_TIME_MAX).await?;
         standing.check_can_be_followed()?;
         if standing.is_leader && standing.promised < promised {
-            return refused(format!("it leads term {}, but term {promised} has begun", standing.promised));
+            return refused(format!(
+                "it leads term {}, but term {promised} has begun",
+                standing.promised
+            ));
         }
         if let (true, Some(era), Phase::Following(contact)) =
             (standing.is_leader, standing.history.last(), &mut self.hub.state().phase)
         {
-            let is_same = |it: &Contact| it.leader.history.last().is_some_and(|it| it.term == era.term);
+            let is_same =
+                |it: &Contact| it.leader.history.last().is_some_and(|it| it.term == era.term);
             let before = contact.take().filter(|it| is_same(it));
             let is_connected = before.as_ref().is_some_and(|it| it.is_connected);
             let mut samples = before.map_or_else(Samples::default, |it| it.samples);
             samples.note(uptime(), era.ends.clone());
             let leader = standing.clone();
-            *contact = Some(Box::new(Contact { time, leader, samples, is_connected, is_current: true, has_failed: false }));
+            *contact = Some(Box::new(Contact {
+                time,
+                leader,
+                samples,
+                is_connected,
+                is_current: true,
+                has_failed: false,
+            }));
         }
         Ok(standing)
     }
@@ -96,19 +113,29 @@ impl Follower<'_> {
                 match &plan {
                     _ if was_set_back(&leader, own) => {}
                     Plan::Resume => {}
-                    Plan::Rewind(kept) => (own.repair, own.history) = (Some(Repair::Rewind), kept.clone()),
+                    Plan::Rewind(kept) => {
+                        (own.repair, own.history) = (Some(Repair::Rewind), kept.clone())
+                    }
                     Plan::Copy => own.repair = Some(Repair::Copy),
                 }
             };
             self.hub.edit(&self.core.io, decide).await?;
             let repair = self.hub.state().membership.repair;
             match (plan, repair) {
-                (_, Some(Repair::Rewind)) => return Ok(Parting::MustRepair("it must drop writes that its leader does not have")),
-                (_, Some(Repair::Copy)) => return Ok(Parting::MustRepair("it needs a new copy of its leader")),
+                (_, Some(Repair::Rewind)) => {
+                    return Ok(Parting::MustRepair(
+                        "it must drop writes that its leader does not have",
+                    ));
+                }
+                (_, Some(Repair::Copy)) => {
+                    return Ok(Parting::MustRepair("it needs a new copy of its leader"));
+                }
                 (Plan::Resume, None) => {}
-                _ => return refused(
-                    "it lacks writes that it once sent here, so its folder was set back; promote a replica, or empty this server's folder to give them up",
-                ),
+                _ => {
+                    return refused(
+                        "it lacks writes that it once sent here, so its folder was set back; promote a replica, or empty this server's folder to give them up",
+                    );
+                }
             }
             match self.advance(&mut link, &leader).await {
                 Err(Trouble::Trimmed) => {
@@ -159,7 +186,9 @@ impl Follower<'_> {
         let own = self.hub.state().current().history.0.pop().expect("a member has an era");
         match other.history.since(own.term).expect("the plan was to resume") {
             [same, next, ..] if same.ends == own.ends => {
-                let enter = |own: &mut Membership| own.history.begin(next.term, next.leader, next.ends.keys().copied());
+                let enter = |own: &mut Membership| {
+                    own.history.begin(next.term, next.leader, next.ends.keys().copied())
+                };
                 Ok(self.hub.edit(&self.core.io, enter).await?)
             }
             [live] if other.is_leader => self.mirror(link, &own, live, true).await,
@@ -167,7 +196,13 @@ impl Follower<'_> {
         }
     }
 
-    async fn mirror(&self, link: &mut Link<Dialed>, own: &Era, theirs: &Era, is_live: bool) -> Outcome {
+    async fn mirror(
+        &self,
+        link: &mut Link<Dialed>,
+        own: &Era,
+        theirs: &Era,
+        is_live: bool,
+    ) -> Outcome {
         let (hub, cores) = (self.hub, self.hub.store.settings.cores);
         let task = Arc::new(Task {
             hub: hub.clone(),
@@ -182,7 +217,9 @@ impl Follower<'_> {
             // A journal's number has its core in the lower half.
             let (task, core) = (task.clone(), lane.number as u16 as usize % cores);
             self.core.call(core, async move |core| {
-                mirror::run(&core, &task, lane, end).await.map(|(end, outcome)| (lane, end, outcome))
+                mirror::run(&core, &task, lane, end)
+                    .await
+                    .map(|(end, outcome)| (lane, end, outcome))
             })
         });
         let mirroring = async {
@@ -212,11 +249,17 @@ impl Follower<'_> {
         while !*halted.borrow() {
             let other = self.report(link).await?;
             if is_live {
-                if !other.is_leader || other.history.last().is_none_or(|era| era.term != task.lanes.term) {
+                if !other.is_leader
+                    || other.history.last().is_none_or(|era| era.term != task.lanes.term)
+                {
                     break;
                 }
                 self.remember(&other).await?;
-                self.hub.state().contact().into_iter().for_each(|contact| contact.is_connected = true);
+                self.hub
+                    .state()
+                    .contact()
+                    .into_iter()
+                    .for_each(|contact| contact.is_connected = true);
                 // A lane that cannot go on fails at once.
                 if uptime() > began + REPORT_EVERY && self.hub.state().problem.take().is_some() {
                     tracing::info!("following {}", self.source);

@@ -12,10 +12,10 @@ use futures::lock::Mutex as AsyncMutex;
 use roundhouse_formats::Code;
 use roundhouse_formats::replication::{Era, Id, LaneId, Member, Seat, Standing};
 use roundhouse_formats::stored::membership::Membership;
-use roundhouse_io::{Fault, Io};
 use roundhouse_io::folder::{self, Folder, Setback};
 use roundhouse_io::log::Overseer;
 use roundhouse_io::process::uptime;
+use roundhouse_io::{Fault, Io};
 use roundhouse_logs::Logs;
 use roundhouse_store::Shared;
 use tokio::sync::mpsc;
@@ -35,7 +35,9 @@ pub(crate) enum Command {
     Found,
     Fence(u32, Member),
     HandOver(Member),
-    Promote { is_forced: bool },
+    Promote {
+        is_forced: bool,
+    },
     /// Names a replica by its id or its address.
     Remove(String),
     /// Take on no other role, since the process is ending.
@@ -305,7 +307,9 @@ impl Overseer for Checkpoints {
     fn defers_checkpoints(&self) -> bool {
         self.0.upgrade().is_some_and(|hub| match &hub.state().phase {
             Phase::Alone => false,
-            Phase::Following(it) => !it.as_ref().is_some_and(|it| it.is_connected && it.leader.is_serving),
+            Phase::Following(it) => {
+                !it.as_ref().is_some_and(|it| it.is_connected && it.leader.is_serving)
+            }
             Phase::Leading(roster) => !roster.is_serving,
         })
     }

@@ -100,7 +100,8 @@ impl Links {
     pub fn fencing(&mut self) -> Fencing {
         let is_expired = self.hub.lease_has_expired();
         let has_just_expired = is_expired && !self.was_expired;
-        let now = (self.hub.step_downs.load(Ordering::SeqCst), self.hub.lapses.load(Ordering::SeqCst));
+        let now =
+            (self.hub.step_downs.load(Ordering::SeqCst), self.hub.lapses.load(Ordering::SeqCst));
         self.was_expired = is_expired;
         match std::mem::replace(&mut self.seen, now) {
             (_, lapses) if has_just_expired || lapses != now.1 => Fencing::SeverClients,

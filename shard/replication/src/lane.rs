@@ -59,7 +59,8 @@ impl Tap for Lane {
             progress.recent.push_back((progress.synced, payload.into()));
             progress.recent_bytes += payload.len();
         }
-        (progress.synced, progress.end) = (progress.synced + payload.len() as u64, Some((log, end)));
+        (progress.synced, progress.end) =
+            (progress.synced + payload.len() as u64, Some((log, end)));
         progress.shippers.drain(..).for_each(Waker::wake);
         self.commit(progress);
     }

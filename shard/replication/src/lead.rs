@@ -94,8 +94,10 @@ impl Supervisor {
     async fn begin_era(&mut self, mandate: &Mandate) -> Outcome {
         let (hub, io) = (&self.hub, &self.core.io);
         let (term, own) = (Term::new(mandate.number, io.random() as u32), hub.own());
-        let cores = (0..hub.store.settings.cores as u32).map(|number| LaneId { is_journal: false, number });
-        let lanes = cores.chain(hub.logs.journals().map(|number| LaneId { is_journal: true, number }));
+        let cores =
+            (0..hub.store.settings.cores as u32).map(|number| LaneId { is_journal: false, number });
+        let lanes =
+            cores.chain(hub.logs.journals().map(|number| LaneId { is_journal: true, number }));
         let others = Vec::from_iter(mandate.in_sync.iter().filter(|it| it.id != own.id).cloned());
         let begin = |it: &mut Membership| {
             it.history.begin(term, own.id, lanes);
@@ -134,8 +136,12 @@ impl Supervisor {
                 Err(failed) => trouble = Some(failed.survive()?),
             }
         }
-        let is_out = |id: &Id| self.roster(|it| it.replicas.get(id).is_none_or(|it| !it.is_in_set()));
-        reign.removals.extract_if(.., |(id, _)| is_out(id)).for_each(|(_, answer)| drop(answer.send(Ok(()))));
+        let is_out =
+            |id: &Id| self.roster(|it| it.replicas.get(id).is_none_or(|it| !it.is_in_set()));
+        reign
+            .removals
+            .extract_if(.., |(id, _)| is_out(id))
+            .for_each(|(_, answer)| drop(answer.send(Ok(()))));
         if self.ballot.is_none() && uptime() > reign.probed + PROBE_EVERY {
             self.probe(reign.mandate.number).await;
             reign.probed = uptime();
@@ -167,10 +173,18 @@ impl Supervisor {
     async fn probe(&self, term: u32) {
         let (now, set) = (uptime(), self.hub.state().membership.set);
         let silent: Vec<_> = self.roster(|roster| {
-            roster.in_set().filter(|it| !it.is_connected(now)).map(|it| it.member.address.clone()).collect()
+            roster
+                .in_set()
+                .filter(|it| !it.is_connected(now))
+                .map(|it| it.member.address.clone())
+                .collect()
         });
         let asked = silent.iter().map(|address| self.ask(address, &Request::Ask, PROBE_TIME_MAX));
-        let later = join_all(asked).await.into_iter().flatten().any(|it| it.set == set && it.promised > term);
+        let later = join_all(asked)
+            .await
+            .into_iter()
+            .flatten()
+            .any(|it| it.set == set && it.promised > term);
         self.roster(|roster| roster.is_deposed |= later);
     }
 
@@ -181,15 +195,20 @@ impl Supervisor {
             awaited.find(|it| is_awaited(roster, it)).map(|it| it.member.address.clone())
         })?;
         Some(match self.ballot {
-            None => format!("the replica {address} does not keep up; to go on without it, run `roundhouse replicas remove {address}`"),
-            Some(_) => format!("the replica {address} does not keep up, and etcd or replication.min_in_sync keeps it in the set"),
+            None => format!(
+                "the replica {address} does not keep up; to go on without it, run `roundhouse replicas remove {address}`"
+            ),
+            Some(_) => format!(
+                "the replica {address} does not keep up, and etcd or replication.min_in_sync keeps it in the set"
+            ),
         })
     }
 
     async fn serve_once_matched(&self, reign: &mut Reign) -> Option<String> {
         let (hub, least) = (&self.hub, self.hub.settings.min_in_sync);
         let (count, began) = self.roster(|roster| (1 + roster.in_set().count(), roster.began));
-        let too_few = (count < least).then(|| format!("replication.min_in_sync is {least}, and the set has {count}"));
+        let too_few = (count < least)
+            .then(|| format!("replication.min_in_sync is {least}, and the set has {count}"));
         if let Some(why) = self.waiting_for(|roster, it| !roster.has_matched(it)).or(too_few) {
             hub.refuse_writes_because(&why);
             return Some(why).filter(|_| uptime() > began + CONNECTED_WITHIN);
@@ -236,12 +255,19 @@ impl Supervisor {
         why
     }
 
-    async fn obey_as_leader(&mut self, reign: &mut Reign, command: Command, answer: Answer) -> Result<Option<Role>, Fault> {
+    async fn obey_as_leader(
+        &mut self,
+        reign: &mut Reign,
+        command: Command,
+        answer: Answer,
+    ) -> Result<Option<Role>, Fault> {
         let next = match command {
             Command::Found | Command::Promote { .. } => Ok(None),
             Command::Stop => {
                 reign.is_stopping = true;
-                self.roster(|it| it.is_serving).then_some(None).ok_or(Trouble::Refused("it has not begun".into()))
+                self.roster(|it| it.is_serving)
+                    .then_some(None)
+                    .ok_or(Trouble::Refused("it has not begun".into()))
             }
             Command::Leave => {
                 self.leave(reign).await;
@@ -255,7 +281,9 @@ impl Supervisor {
                 }
                 Err(trouble) => Err(trouble),
             },
-            Command::Fence(term, _) if term <= reign.mandate.number => refused("it leads that term"),
+            Command::Fence(term, _) if term <= reign.mandate.number => {
+                refused("it leads that term")
+            }
             Command::Fence(term, candidate) => {
                 tracing::warn!("stepping down: {} has begun term {term}", candidate.address);
                 let promised = match self.step_down(reign, None).await {
@@ -265,10 +293,12 @@ impl Supervisor {
                 reply(answer, promised)?;
                 return Ok(Some(Role::Follower));
             }
-            Command::HandOver(_) if self.hub.settings.login.password.is_none() => {
-                refused("it has no password with which to follow: set ROUNDHOUSE_REPLICATION_PASSWORD there")
+            Command::HandOver(_) if self.hub.settings.login.password.is_none() => refused(
+                "it has no password with which to follow: set ROUNDHOUSE_REPLICATION_PASSWORD there",
+            ),
+            Command::HandOver(_) if reign.is_stalled => {
+                refused(self.hub.state().problem.clone().unwrap_or_default())
             }
-            Command::HandOver(_) if reign.is_stalled => refused(self.hub.state().problem.clone().unwrap_or_default()),
             Command::HandOver(to) => {
                 tracing::info!("handing over to {}", to.address);
                 let stepped = self.step_down(reign, Some(&to)).await;
@@ -283,15 +313,26 @@ impl Supervisor {
     fn begin_removal(&self, name: &str) -> Outcome<Id> {
         let least = self.hub.settings.min_in_sync;
         self.roster(|roster| {
-            let is_named = |it: &&Replica| it.member.address == name || it.member.id.to_string() == name;
+            let is_named =
+                |it: &&Replica| it.member.address == name || it.member.id.to_string() == name;
             let named = roster.replicas.values().filter(is_named).max_by_key(|it| it.is_in_set());
             let Some((id, is_in_set)) = named.map(|it| (it.member.id, it.is_in_set())) else {
-                return refused(format!("there is no replica {name:?}; `roundhouse status` lists them"));
+                return refused(format!(
+                    "there is no replica {name:?}; `roundhouse status` lists them"
+                ));
             };
             if !is_in_set {
                 roster.forget(|it| it.member.id == id);
-            } else if roster.replicas.values().filter(|it| it.place == Place::InSync || it.member.id == id).count() < least {
-                return refused(format!("that would leave fewer than replication.min_in_sync, {least}"));
+            } else if roster
+                .replicas
+                .values()
+                .filter(|it| it.place == Place::InSync || it.member.id == id)
+                .count()
+                < least
+            {
+                return refused(format!(
+                    "that would leave fewer than replication.min_in_sync, {least}"
+                ));
             } else {
                 // By then the replica has heard of it, or knows that it has been out of touch.
                 roster.set_place(id, Place::Leaving(uptime() + CONNECTED_WITHIN * 3 / 2));
@@ -319,12 +360,16 @@ impl Supervisor {
         self.host.role_changed();
         let time_max = if successor.is_some() { hub.settings.timeout } else { SETTLE_TIME_MAX };
         let leader = successor.map(|it| it.address.clone());
-        let saved = hub.edit(io, |own| (own.in_sync, own.leader, own.others) = (None, leader, others)).await;
+        let saved = hub
+            .edit(io, |own| (own.in_sync, own.leader, own.others) = (None, leader, others))
+            .await;
         let settled = async {
             self.shut_logs(refusal).await;
             Ok(())
         };
-        let (settled, ()) = futures::future::join(within(io, time_max, settled), self.host.set_leading(false)).await;
+        let (settled, ()) =
+            futures::future::join(within(io, time_max, settled), self.host.set_leading(false))
+                .await;
         if settled.is_err() {
             tracing::warn!("starting over: it has writes that its replicas have not confirmed");
             self.host.start_over();
@@ -341,7 +386,8 @@ impl Supervisor {
         hub.refuse_writes_because("it is stopping");
         let is_behind = |roster: &mut Roster| {
             let mut connected = roster.replicas.values().filter(|it| it.is_connected(uptime()));
-            connected.any(|it| !covers(&roster.lanes.stored_by(it.member.id), &roster.lanes.synced()))
+            connected
+                .any(|it| !covers(&roster.lanes.stored_by(it.member.id), &roster.lanes.synced()))
         };
         while uptime() < deadline && self.roster(is_behind) {
             self.core.io.sleep(REVIEW_EVERY).await;

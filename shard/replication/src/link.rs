@@ -111,7 +111,9 @@ impl Pipe for Dialed {
 impl Link<Dialed> {
     pub async fn dial(io: &Io, address: &str, login: &Login) -> Outcome<Self> {
         let Some(password) = &login.password else {
-            return refused("this server has no password for it: set ROUNDHOUSE_REPLICATION_PASSWORD");
+            return refused(
+                "this server has no password for it: set ROUNDHOUSE_REPLICATION_PASSWORD",
+            );
         };
         let dialed = async {
             let connection =

@@ -84,7 +84,8 @@ pub(crate) async fn run(
     let mirror = Mirror { core, task, id, lane, log, received, unapplied, marks, has_stopped };
     let receiving = async {
         let mut halted = task.halt.subscribe();
-        let outcome = match select(pin!(halted.wait_for(|it| *it)), pin!(mirror.receive(end))).await {
+        let outcome = match select(pin!(halted.wait_for(|it| *it)), pin!(mirror.receive(end))).await
+        {
             Either::Left(_) => Ok(()),
             Either::Right((outcome, _)) => outcome,
         };
@@ -107,7 +108,8 @@ impl Mirror<'_> {
         }
         let mut link = Link::dial(&self.core.io, &self.task.source, &hub.settings.login).await?;
         let (member, term) = (hub.own().id, self.task.lanes.term);
-        link.send_record(&Request::Lane { member, term, lane: self.id, offset: acknowledged }).await?;
+        link.send_record(&Request::Lane { member, term, lane: self.id, offset: acknowledged })
+            .await?;
         while self.received.get() < end {
             let stored = until(|| Some(self.lane.synced()).filter(|&it| it > acknowledged));
             let next = match select(pin!(stored), pin!(self.next_payload(&mut link))).await {
@@ -132,7 +134,8 @@ impl Mirror<'_> {
     }
 
     async fn append(&self, payload: Vec<u8>) -> Outcome {
-        let (len, unfit) = (payload.len(), |it: roundhouse_formats::Error| Trouble::Refused(it.to_string()));
+        let (len, unfit) =
+            (payload.len(), |it: roundhouse_formats::Error| Trouble::Refused(it.to_string()));
         let room = until(|| match self.log.borrow_mut().reserve(len) {
             Err(NoRoom::Busy) => None,
             Err(NoRoom::Full(cause)) => Some(refused(cause)),
@@ -143,7 +146,9 @@ impl Mirror<'_> {
             Batch::Messages(payload)
         } else {
             let mut batch = Admitted::parse(self.id.number, payload).map_err(unfit)?;
-            poll_fn(|context| self.task.order.poll_admit(&mut batch, context)).await.map_err(unfit)?;
+            poll_fn(|context| self.task.order.poll_admit(&mut batch, context))
+                .await
+                .map_err(unfit)?;
             room.await?;
             Batch::Changes(batch)
         };
@@ -160,7 +165,8 @@ impl Mirror<'_> {
         if log.flush(context)?
             && let Some((id, mark)) = self.lane.end()
         {
-            self.task.hub.folder(self.id).retention.mirrors().entry(id).or_default().synced = Some(mark);
+            self.task.hub.folder(self.id).retention.mirrors().entry(id).or_default().synced =
+                Some(mark);
             self.marks.borrow_mut().push_back((self.lane.synced(), mark));
         }
         if log.written_bytes() > written_bytes {
@@ -203,7 +209,9 @@ impl Mirror<'_> {
                 }
                 Batch::Messages(payload) => hub.logs.apply(payload).await,
             };
-            applied.map_err(|cause| Fault::Unusable(format!("cannot apply the leader's log: {cause}")))?;
+            applied.map_err(|cause| {
+                Fault::Unusable(format!("cannot apply the leader's log: {cause}"))
+            })?;
             self.lane.applied.store(end, Ordering::Relaxed);
             while let Some((_, mark)) = self.marks.borrow_mut().pop_front_if(|it| it.0 <= end) {
                 let id = self.log.borrow().id();

@@ -18,7 +18,11 @@ const RETRY_AFTER: Duration = Duration::from_millis(250);
 
 /// Returns the folder's membership, unless it is in no set. It waits for as long as it takes a
 /// leader to appear.
-pub async fn prepare(io: &Io, settings: &Settings, data: &Path) -> Result<Option<Membership>, Fault> {
+pub async fn prepare(
+    io: &Io,
+    settings: &Settings,
+    data: &Path,
+) -> Result<Option<Membership>, Fault> {
     let mut membership = read(io, data).await?;
     if membership.is_none() && settings.replica_of.is_none() && settings.etcd.is_none() {
         return Ok(None);
@@ -36,7 +40,9 @@ pub async fn prepare(io: &Io, settings: &Settings, data: &Path) -> Result<Option
             Some(sound) if sound.repair.is_none() && sound.history.last().is_some() => {
                 return match Folder::open(io, data).await? {
                     Some(_) => Ok(Some(sound)),
-                    None => Err(Fault::damaged(&data.join(folder::MANIFEST), 0, "the file is missing")),
+                    None => {
+                        Err(Fault::damaged(&data.join(folder::MANIFEST), 0, "the file is missing"))
+                    }
                 };
             }
             before => match join(io, settings, data, before, attempt, &mut hint).await {
@@ -79,7 +85,9 @@ async fn join(
         let view = ballot.read().await?;
         match (view.set, founder) {
             (Some(set), Some(founder)) if set.id == founder.set => return Ok(founder),
-            (None, founder) if due.is_none() && settings.replica_of.is_none() && !settings.is_async => {
+            (None, founder)
+                if due.is_none() && settings.replica_of.is_none() && !settings.is_async =>
+            {
                 return found(io, &ballot, data, founder).await;
             }
             _ => sources.extend(view.leader.map(|leader| leader.address)),
@@ -108,13 +116,24 @@ async fn join(
             *hint = leader.filter(|_| settings.etcd.is_none());
             refused(format!("{source} does not lead it"))
         }
-        Err(trouble) => refused(format!("{source}: {}", trouble.survive().map_err(Trouble::Fatal)?)),
+        Err(trouble) => {
+            refused(format!("{source}: {}", trouble.survive().map_err(Trouble::Fatal)?))
+        }
     }
 }
 
 /// Of several new servers, the one that first names itself in etcd starts the set.
-async fn found(io: &Io, ballot: &Ballot, data: &Path, before: Option<Membership>) -> Outcome<Membership> {
-    let new = || Membership { set: Id(io.random() as u64), member: Id(io.random() as u64), ..Membership::default() };
+async fn found(
+    io: &Io,
+    ballot: &Ballot,
+    data: &Path,
+    before: Option<Membership>,
+) -> Outcome<Membership> {
+    let new = || Membership {
+        set: Id(io.random() as u64),
+        member: Id(io.random() as u64),
+        ..Membership::default()
+    };
     let membership = before.unwrap_or_else(new);
     folder::replace(io, data, MEMBERSHIP, &membership.encode()).await?;
     let own = Member { id: membership.member, address: String::new() };

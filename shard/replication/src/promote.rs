@@ -24,24 +24,34 @@ impl Hub {
     pub(crate) fn eligibility(&self, view: &View) -> Result<Set, Option<String>> {
         let own = self.state().current();
         match (&view.set, own.in_sync) {
-            (Some(set), _) if set.id != own.set => {
-                Err(Some(format!("etcd has another replica set under the name {}", self.settings.name)))
-            }
+            (Some(set), _) if set.id != own.set => Err(Some(format!(
+                "etcd has another replica set under the name {}",
+                self.settings.name
+            ))),
             // A key that names this server is from an earlier run, or an earlier term.
             _ if view.leader.as_ref().is_some_and(|leader| leader.id != own.member) => Err(None),
-            (Some(set), _) if set.in_sync.iter().any(|it| it.id == own.member) && !self.settings.is_async => {
+            (Some(set), _)
+                if set.in_sync.iter().any(|it| it.id == own.member) && !self.settings.is_async =>
+            {
                 Ok(set.clone())
             }
             (Some(_), _) => Err(Some("there is no leader, and this server is not in sync".into())),
             // The leader of a set that had no etcd brings it in.
             (None, Some(in_sync)) => Ok(Set { id: own.set, term: own.promised, in_sync }),
-            (None, None) => Err(Some(format!("etcd does not know this server's replica set; {FORCE}"))),
+            (None, None) => {
+                Err(Some(format!("etcd does not know this server's replica set; {FORCE}")))
+            }
         }
     }
 }
 
 impl Supervisor {
-    pub(crate) async fn ask(&self, address: &str, request: &Request, time_max: Duration) -> Outcome<Standing> {
+    pub(crate) async fn ask(
+        &self,
+        address: &str,
+        request: &Request,
+        time_max: Duration,
+    ) -> Outcome<Standing> {
         let asked = async {
             let mut link = Link::dial(&self.core.io, address, &self.hub.settings.login).await?;
             link.ask(request, time_max).await
@@ -51,12 +61,19 @@ impl Supervisor {
 
     pub(crate) async fn stand_for_election(&mut self, view: &View) -> Outcome<Option<Mandate>> {
         match (self.ballot.clone(), self.hub.eligibility(view)) {
-            (Some(ballot), Ok(set)) if uptime() >= self.abstains_until => self.claim(&ballot, view, set).await,
+            (Some(ballot), Ok(set)) if uptime() >= self.abstains_until => {
+                self.claim(&ballot, view, set).await
+            }
             _ => Ok(None),
         }
     }
 
-    async fn claim(&mut self, ballot: &Ballot, view: &View, mut set: Set) -> Outcome<Option<Mandate>> {
+    async fn claim(
+        &mut self,
+        ballot: &Ballot,
+        view: &View,
+        mut set: Set,
+    ) -> Outcome<Option<Mandate>> {
         let own = self.hub.own();
         set.term = set.term.max(self.hub.state().membership.promised) + 1;
         set.in_sync.retain(|member| member.id != own.id);
@@ -72,11 +89,19 @@ impl Supervisor {
     }
 
     /// Has those at `addresses` store `term`, catches up with them, and returns those that did.
-    async fn gather(&mut self, term: u32, addresses: &[String], time_max: Duration) -> Outcome<Vec<Member>> {
+    async fn gather(
+        &mut self,
+        term: u32,
+        addresses: &[String],
+        time_max: Duration,
+    ) -> Outcome<Vec<Member>> {
         let (set, candidate) = (self.hub.state().membership.set, self.hub.own());
-        self.hub.edit(&self.core.io, |own| (own.promised, own.leader, own.in_sync) = (term, None, None)).await?;
+        self.hub
+            .edit(&self.core.io, |own| (own.promised, own.leader, own.in_sync) = (term, None, None))
+            .await?;
         let fence = Request::Fence { set, term, candidate };
-        let fenced = join_all(addresses.iter().map(|address| self.ask(address, &fence, time_max))).await;
+        let fenced =
+            join_all(addresses.iter().map(|address| self.ask(address, &fence, time_max))).await;
         let mut present = Vec::new();
         for (source, standing) in addresses.iter().zip(fenced) {
             let Ok(standing) = standing else { continue };
@@ -109,19 +134,24 @@ impl Supervisor {
         let (set, to) = (self.hub.state().membership.set, self.hub.own());
         let time_max = self.hub.settings.timeout + 2 * ANSWER_TIME_MAX;
         let stopped = self.ask(leader, &Request::HandOver { set, to }, time_max).await;
-        let stopped = stopped.or_else(|trouble| refused(format!("{leader} does not hand over: {trouble}")))?;
+        let stopped = stopped
+            .or_else(|trouble| refused(format!("{leader} does not hand over: {trouble}")))?;
         self.catch_up(leader, &stopped).await?;
         Ok(stopped)
     }
 
     async fn promote_in_etcd(&mut self, ballot: &Ballot, is_forced: bool) -> Outcome<Mandate> {
         let (own, view) = (self.hub.state().current(), ballot.read().await?);
-        let is_in_sync = |view: &View| view.set.iter().flat_map(|set| &set.in_sync).any(|it| it.id == own.member);
+        let is_in_sync = |view: &View| {
+            view.set.iter().flat_map(|set| &set.in_sync).any(|it| it.id == own.member)
+        };
         if view.set.as_ref().is_some_and(|set| set.id != own.set) {
             return refused("etcd has another replica set under this name");
         }
         if !is_in_sync(&view) && !is_forced {
-            return refused(format!("this server is not in sync, so it may lack acknowledged writes; {FORCE}"));
+            return refused(format!(
+                "this server is not in sync, so it may lack acknowledged writes; {FORCE}"
+            ));
         }
         let term = |view: &View| view.set.as_ref().map_or(0, |set| set.term);
         if let Some(leader) = view.leader.as_ref().filter(|leader| leader.id != own.member) {
@@ -140,14 +170,17 @@ impl Supervisor {
         let mut addresses = Vec::from_iter(own.leader.iter().chain(&own.others).cloned());
         addresses.sort();
         addresses.dedup();
-        let asked = addresses.iter().map(|address| self.ask(address, &Request::Ask, ANSWER_TIME_MAX));
+        let asked =
+            addresses.iter().map(|address| self.ask(address, &Request::Ask, ANSWER_TIME_MAX));
         let mut others: Vec<(String, Standing)> = Vec::new();
         for (address, answer) in addresses.iter().zip(join_all(asked).await) {
             match (answer, self.hub.state().contact()) {
                 (Ok(other), _) if other.set != own.set || other.member.id == own.member => {}
                 (Ok(other), _) if others.iter().any(|(_, it)| it.member.id == other.member.id) => {}
                 (Ok(other), _) => others.push((address.clone(), other)),
-                (Err(trouble), Some(contact)) if own.leader.as_ref() == Some(address) => contact.note_failure(&trouble),
+                (Err(trouble), Some(contact)) if own.leader.as_ref() == Some(address) => {
+                    contact.note_failure(&trouble)
+                }
                 (Err(_), _) => {}
             }
         }
@@ -157,11 +190,14 @@ impl Supervisor {
         let known = others.iter().map(|(_, it)| it).chain(contact.as_ref().map(|(_, it)| it));
         let roster = known.max_by_key(|it| it.roster_version).map_or(&[][..], |it| &it.roster);
         let was_in_sync = |id| roster.iter().any(|seat| seat.member.id == id && seat.is_in_sync);
-        let is_current = contact.as_ref().is_some_and(|(is_current, it)| *is_current && it.promised == promised);
+        let is_current =
+            contact.as_ref().is_some_and(|(is_current, it)| *is_current && it.promised == promised);
         let doubt = match leader {
             None if self.has_handed_over && promised == own.promised && contact.is_none() => None,
             _ if self.hub.settings.is_async => Some("this replica is asynchronous"),
-            _ if !roster.is_empty() && !was_in_sync(own.member) => Some("this replica is not in sync"),
+            _ if !roster.is_empty() && !was_in_sync(own.member) => {
+                Some("this replica is not in sync")
+            }
             None if !is_current => Some(
                 "its leader cannot be asked, and may have gone on without this replica after a `roundhouse replicas remove`",
             ),

@@ -57,7 +57,9 @@ async fn find_cut(
         let Some(batch) = reader.next().await? else { return Ok(Cut::Nowhere) };
         let Some((term, offset)) = batch.origin else { return Ok(Cut::Nowhere) };
         match offset + batch.payload.len() as u64 {
-            _ if Term(term) != last.term && history.era(Term(term)).is_some() => return Ok(Cut::Nowhere),
+            _ if Term(term) != last.term && history.era(Term(term)).is_some() => {
+                return Ok(Cut::Nowhere);
+            }
             end if Term(term) == last.term && end <= kept => {}
             _ if Term(term) == last.term && offset < kept => return Ok(Cut::InsideABatch),
             _ => return Ok(Cut::Before(before)),

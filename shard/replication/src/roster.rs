@@ -95,9 +95,14 @@ impl Roster {
             }
         }
         // A replica that was wiped comes back under a new id.
-        self.forget(|it| it.member.address == member.address && it.member.id != member.id && !it.is_connected(now));
+        self.forget(|it| {
+            it.member.address == member.address
+                && it.member.id != member.id
+                && !it.is_connected(now)
+        });
         let place = self.replicas.remove(&member.id).map_or(Place::Outside, |it| it.place);
-        self.replicas.insert(member.id, Replica { member, place, is_async, heard: Some((now, reached)) });
+        self.replicas
+            .insert(member.id, Replica { member, place, is_async, heard: Some((now, reached)) });
         Ok(())
     }
 
@@ -108,7 +113,10 @@ impl Roster {
     }
 
     pub fn seats(&self, leader: &Member) -> Vec<Seat> {
-        let seat = |it: &Replica| Seat { member: it.member.clone(), is_in_sync: it.place == Place::InSync };
+        let seat = |it: &Replica| Seat {
+            member: it.member.clone(),
+            is_in_sync: it.place == Place::InSync,
+        };
         let own = Seat { member: leader.clone(), is_in_sync: true };
         [own].into_iter().chain(self.replicas.values().map(seat)).collect()
     }
@@ -146,14 +154,17 @@ impl Roster {
         }
 
         let is_late = |it: &Replica| {
-            self.lag(it, now) > PATIENCE || it.heard.is_none() && self.absent.contains(&it.member.id)
+            self.lag(it, now) > PATIENCE
+                || it.heard.is_none() && self.absent.contains(&it.member.id)
         };
         let (mut wanted, mut has_changed) = (Vec::from_iter(self.in_set()), false);
         for replica in self.replicas.values() {
             let Place::Joining(target) = &replica.place else { continue };
             let has_caught_up = covers(&self.lanes.stored_by(replica.member.id), target);
             if has_caught_up {
-                wanted.retain(|it| it.member.address != replica.member.address || it.is_connected(now));
+                wanted.retain(|it| {
+                    it.member.address != replica.member.address || it.is_connected(now)
+                });
                 wanted.push(replica);
             }
             has_changed |= has_caught_up || is_late(replica);

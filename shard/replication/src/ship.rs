@@ -105,7 +105,9 @@ impl Shipper<'_> {
     fn is_heard_from(&self) -> bool {
         let mut state = self.hub.state();
         let replica = state.roster().and_then(|roster| roster.replicas.get(&self.member));
-        replica.and_then(|it| it.heard.as_ref()).is_some_and(|(time, _)| uptime() < *time + SILENCE_MAX)
+        replica
+            .and_then(|it| it.heard.as_ref())
+            .is_some_and(|(time, _)| uptime() < *time + SILENCE_MAX)
     }
 
     /// Sends the rest of the log that holds the next offset.
@@ -118,7 +120,8 @@ impl Shipper<'_> {
         let lane = (self.term.0, self.id.number);
         let found = seek(self.io, folder, &manifest.logs, lane, self.offset).await?;
         let (log, from) = found.ok_or(Trouble::Trimmed)?;
-        let (mut reader, first, mut read_bytes) = (LogReader::new(self.io, folder, log, from), self.offset, 0);
+        let (mut reader, first, mut read_bytes) =
+            (LogReader::new(self.io, folder, log, from), self.offset, 0);
         while let Some(batch) = reader.next().await? {
             let skipped = batch.origin.and_then(|(_, start)| self.offset.checked_sub(start));
             let payload = batch.payload.get(skipped.ok_or(Trouble::Trimmed)? as usize..);

@@ -42,7 +42,9 @@ pub struct Status {
 
 fn describe(roster: &Roster, own: &Era, replica: &Replica, now: Duration) -> ReplicaStatus {
     let stored = match &replica.heard {
-        Some(_) if roster.has_matched(replica) => own.before + roster.lanes.stored_by(replica.member.id).values().sum::<u64>(),
+        Some(_) if roster.has_matched(replica) => {
+            own.before + roster.lanes.stored_by(replica.member.id).values().sum::<u64>()
+        }
         Some((_, reached)) => reached.position(),
         None => own.before,
     };
@@ -68,7 +70,8 @@ impl Hub {
         let (is_leader, now, state) = (self.is_leader(), uptime(), self.state());
         let (own, address) = (state.current(), self.address.get().cloned().unwrap_or_default());
         let mut last = own.history.last().cloned();
-        if let (Phase::Following(_), Some(era), Some(lanes)) = (&state.phase, &mut last, &state.lanes)
+        if let (Phase::Following(_), Some(era), Some(lanes)) =
+            (&state.phase, &mut last, &state.lanes)
             && era.term == lanes.term
         {
             era.ends = lanes.applied();
@@ -94,14 +97,18 @@ impl Hub {
                 status.role = if is_leader { "leader" } else { "candidate" };
                 status.is_working = is_leader && self.store.role.check().is_ok();
                 (status.leader, status.in_sync) = (Some(address), 1 + roster.in_set().count());
-                status.replicas = roster.replicas.values().map(|it| describe(roster, last, it, now)).collect();
+                status.replicas =
+                    roster.replicas.values().map(|it| describe(roster, last, it, now)).collect();
             }
             (Phase::Following(Some(contact)), Some(last)) => {
                 let theirs = contact.leader.history.last().unwrap_or(last);
-                let reached = if theirs.term == last.term { &last.ends } else { &Default::default() };
-                let unheard = if contact.is_connected { Duration::ZERO } else { now - contact.time };
+                let reached =
+                    if theirs.term == last.term { &last.ends } else { &Default::default() };
+                let unheard =
+                    if contact.is_connected { Duration::ZERO } else { now - contact.time };
                 status.is_working = contact.is_connected;
-                status.in_sync = contact.leader.roster.iter().filter(|seat| seat.is_in_sync).count();
+                status.in_sync =
+                    contact.leader.roster.iter().filter(|seat| seat.is_in_sync).count();
                 status.lag_bytes = theirs.position().saturating_sub(last.position());
                 status.lag = contact.samples.lag(now, reached).max(unheard);
             }

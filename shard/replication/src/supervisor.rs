@@ -13,13 +13,13 @@ use roundhouse_io::process::uptime;
 use roundhouse_store::Core;
 use tokio::sync::watch;
 
+use crate::Hub;
 use crate::election::{Ballot, View};
 use crate::follow::{Follower, Parting};
 use crate::hub::{Answer, Command, Commands, Phase};
 use crate::lane::locked;
 use crate::lead::Mandate;
 use crate::trouble::{Outcome, Trouble, refused};
-use crate::Hub;
 
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 const LOOK_AT_ETCD_EVERY: Duration = Duration::from_millis(150);
@@ -65,7 +65,15 @@ impl Supervisor {
         let commands = locked(&hub.inbox).take().expect("it starts once");
         let ballot = Ballot::new(&hub.settings);
         let (abstains_until, has_handed_over) = Default::default();
-        let this = Self { core: core.clone(), hub, host, ballot, commands, abstains_until, has_handed_over };
+        let this = Self {
+            core: core.clone(),
+            hub,
+            host,
+            ballot,
+            commands,
+            abstains_until,
+            has_handed_over,
+        };
         let role = if this.hub.is_member() { this.resume().await } else { Role::Alone };
         core.spawn(this.run(role));
     }
@@ -96,8 +104,12 @@ impl Supervisor {
                 Role::Follower => self.follow().await?,
                 Role::Leader(mandate) => self.lead(mandate).await?,
                 Role::Stopped => match self.next_command().await {
-                    (Command::Leave, answer) => reply(answer, Ok(Role::Stopped))?.unwrap_or(Role::Stopped),
-                    (_, answer) => reply(answer, refused("the server is stopping"))?.unwrap_or(Role::Stopped),
+                    (Command::Leave, answer) => {
+                        reply(answer, Ok(Role::Stopped))?.unwrap_or(Role::Stopped)
+                    }
+                    (_, answer) => {
+                        reply(answer, refused("the server is stopping"))?.unwrap_or(Role::Stopped)
+                    }
                 },
             };
         }
@@ -122,7 +134,9 @@ impl Supervisor {
         let (command, answer) = self.next_command().await;
         let next = match command {
             Command::Found => match self.found().await {
-                Ok(mandate) => return Ok(Role::Leader(Mandate { answer: Some(answer), ..mandate })),
+                Ok(mandate) => {
+                    return Ok(Role::Leader(Mandate { answer: Some(answer), ..mandate }));
+                }
                 Err(trouble) => Err(trouble),
             },
             Command::Stop => Ok(Role::Stopped),
@@ -139,8 +153,11 @@ impl Supervisor {
         }
         let (set, member) = (Id(io.random() as u64), Id(io.random() as u64));
         let in_sync = vec![hub.member(member)];
-        hub.edit(io, |own| (own.set, own.member, own.promised, own.in_sync) = (set, member, 1, Some(in_sync.clone())))
-            .await?;
+        hub.edit(io, |own| {
+            (own.set, own.member, own.promised, own.in_sync) =
+                (set, member, 1, Some(in_sync.clone()))
+        })
+        .await?;
         hub.keep_log();
         // Volumes are mounted anew, so that they wait for their bucket.
         self.host.set_leading(false).await;
@@ -192,10 +209,14 @@ impl Supervisor {
     async fn obey(&mut self, command: Command, answer: Answer) -> Result<Option<Role>, Fault> {
         let next = match command {
             Command::Promote { is_forced } => match self.seek_promotion(is_forced).await {
-                Ok(mandate) => return Ok(Some(Role::Leader(Mandate { answer: Some(answer), ..mandate }))),
+                Ok(mandate) => {
+                    return Ok(Some(Role::Leader(Mandate { answer: Some(answer), ..mandate })));
+                }
                 Err(trouble) => Err(trouble),
             },
-            Command::Fence(term, candidate) => self.promise(term, &candidate).await.map(|()| Role::Follower),
+            Command::Fence(term, candidate) => {
+                self.promise(term, &candidate).await.map(|()| Role::Follower)
+            }
             Command::Stop => Ok(Role::Stopped),
             _ => refused(match &self.hub.state().membership.leader {
                 Some(leader) => format!("this server is a replica of {leader}"),
@@ -213,7 +234,11 @@ impl Supervisor {
             return refused(format!("term {} has begun already", own.promised));
         }
         let leader = Some(candidate.address.clone());
-        self.hub.edit(&self.core.io, |own| (own.promised, own.leader, own.in_sync) = (term, leader, None)).await?;
+        self.hub
+            .edit(&self.core.io, |own| {
+                (own.promised, own.leader, own.in_sync) = (term, leader, None)
+            })
+            .await?;
         (self.hub.state().phase, self.has_handed_over) = (Phase::Following(None), false);
         self.hub.refuse_writes();
         Ok(())
@@ -230,7 +255,13 @@ pub(crate) fn reply<T>(answer: Answer, outcome: Outcome<T>) -> Result<Option<T>,
     Ok(value)
 }
 
-async fn watch_etcd(core: &Core, hub: &Hub, ballot: Option<&Ballot>, known: &View, abstains_until: Duration) -> View {
+async fn watch_etcd(
+    core: &Core,
+    hub: &Hub,
+    ballot: Option<&Ballot>,
+    known: &View,
+    abstains_until: Duration,
+) -> View {
     let Some(ballot) = ballot else { return pending().await };
     loop {
         match ballot.read().await {
@@ -262,27 +293,38 @@ async fn keep_following(
         let other = others.get(attempt / 2 % others.len().max(1)).copied();
         let source = match hub.settings.etcd {
             Some(_) => elected.map(|leader| leader.address.clone()),
-            None => hint.take().or(own.leader.as_ref().filter(|_| attempt % 2 == 0).or(other).cloned()),
+            None => {
+                hint.take().or(own.leader.as_ref().filter(|_| attempt % 2 == 0).or(other).cloned())
+            }
         };
         if let Some(source) = source.filter(|source| *source != hub.own().address) {
             let is_leader = elected.is_some() || own.leader.as_ref().is_none_or(|it| *it == source);
             match (Follower { core, hub, source: &source, stop }).follow().await {
                 Ok(Parting::Stopped) => {}
-                Ok(Parting::Elsewhere(leader)) => hint = leader.filter(|it| Some(it) != own.leader.as_ref() && attempt % 4 < 3),
+                Ok(Parting::Elsewhere(leader)) => {
+                    hint = leader.filter(|it| Some(it) != own.leader.as_ref() && attempt % 4 < 3)
+                }
                 Ok(Parting::MustRepair(why)) => {
                     tracing::warn!("starting over: {why}");
                     host.start_over();
                 }
                 Err(Trouble::Fatal(fault)) => return Err(fault),
-                Err(trouble) if is_leader || hub.state().membership.leader.as_ref() == Some(&source) => {
-                    hub.state().contact().into_iter().for_each(|contact| contact.note_failure(&trouble));
+                Err(trouble)
+                    if is_leader || hub.state().membership.leader.as_ref() == Some(&source) =>
+                {
+                    hub.state()
+                        .contact()
+                        .into_iter()
+                        .for_each(|contact| contact.note_failure(&trouble));
                     hub.set_problem(Some(format!("cannot follow {source}: {trouble}")));
                 }
                 Err(_) => {}
             }
         }
         let mut stopped = stop.subscribe();
-        if let Either::Left(_) = select(pin!(stopped.wait_for(|it| *it)), core.io.sleep(RETRY_AFTER)).await {
+        if let Either::Left(_) =
+            select(pin!(stopped.wait_for(|it| *it)), core.io.sleep(RETRY_AFTER)).await
+        {
             break;
         }
     }
@@ -301,13 +343,19 @@ impl Hub {
 
     /// Runs `closing`, which closes the logs at a stop, unless that would wait for a replica that
     /// is gone. Then lets the replicas catch up, and another member lead.
-    pub async fn close(&self, core: &Core, closing: impl Future<Output = Result<(), Fault>>) -> Result<(), Fault> {
+    pub async fn close(
+        &self,
+        core: &Core,
+        closing: impl Future<Output = Result<(), Fault>>,
+    ) -> Result<(), Fault> {
         if self.address.get().is_none() {
             return closing.await;
         }
         // Whatever the supervisor says, the process ends.
         let is_stopped = self.command(Command::Stop).await.is_ok();
-        if is_stopped && let Either::Left((closed, _)) = select(pin!(closing), pin!(core.stalled())).await {
+        if is_stopped
+            && let Either::Left((closed, _)) = select(pin!(closing), pin!(core.stalled())).await
+        {
             closed?;
         }
         drop(self.command(Command::Leave).await);

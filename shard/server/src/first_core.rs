@@ -235,7 +235,11 @@ impl FirstCore {
     fn find_place_in_set(&self, store: &Settings) -> anyhow::Result<Option<Place>> {
         let Some(options) = &self.options.replication else {
             let is_member = store.data.join(MEMBERSHIP).exists();
-            ensure!(!is_member, "{} is in a replica set, so only `roundhouse serve` opens it", store.data.display());
+            ensure!(
+                !is_member,
+                "{} is in a replica set, so only `roundhouse serve` opens it",
+                store.data.display()
+            );
             return Ok(None);
         };
         let obstacle = replication::obstacle(store, &self.options.mounts);
@@ -278,7 +282,9 @@ impl FirstCore {
             .transpose()
             .map_err(|fault| anyhow::Error::msg(fault.with_advice()))?;
         let mut log_seats = log_seats.into_iter().flatten();
-        let hub = place.zip(self.logs()).map(|((settings, membership), logs)| Hub::new(settings, membership, shared.clone(), logs));
+        let hub = place.zip(self.logs()).map(|((settings, membership), logs)| {
+            Hub::new(settings, membership, shared.clone(), logs)
+        });
         if options.is_service {
             self.listeners.borrow_mut().add_owners(&shared.settings.data.join(ADMIN_SOCKET))?;
         }
@@ -305,7 +311,8 @@ impl FirstCore {
                 let shard = Shard::new(Core::new(seat, Rc::new(ring.clone())));
                 probe.attach(&shard.core);
                 let control = Rc::new(address.open());
-                let mut network = Network::new(shard, logs, Sockets::new(ring)?, control, census, hub);
+                let mut network =
+                    Network::new(shard, logs, Sockets::new(ring)?, control, census, hub);
                 poll_fn(|context| {
                     network.turn(context);
                     Poll::Pending
@@ -332,7 +339,8 @@ impl FirstCore {
         let lua = *self.lua.get().expect("Lua opens the store");
         let member = hub.clone().map(|hub| Rc::new(Member::new(hub, core.clone(), lua, options)));
         let (shard, sockets) = (Shard::beside_procedures(core), Sockets::new(self.ring.clone())?);
-        let network = Network::new(shard, first_logs, sockets, control.clone(), census.clone(), hub.clone());
+        let network =
+            Network::new(shard, first_logs, sockets, control.clone(), census.clone(), hub.clone());
         self.network.set(Some(Box::new(network)));
         Ok(Opened { procedures, control, census, member, http: http_addresses, _lock })
     }
@@ -406,7 +414,8 @@ impl Host for FirstCore {
     }
 
     fn describe_replication(&self) -> Value {
-        let fields = self.member().into_iter().flat_map(|member| replication::describe(&member.hub));
+        let fields =
+            self.member().into_iter().flat_map(|member| replication::describe(&member.hub));
         Value::Map(fields.map(|(name, value)| (name.into(), value)).collect())
     }
 

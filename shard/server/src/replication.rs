@@ -40,7 +40,7 @@ pub(crate) fn obstacle(store: &Settings, mounts: &[Mount]) -> Option<String> {
     if store.durability != Some(Durability::Synced) {
         return Some("it does not sync every write (wal_mode, wal_fsync_delay)".into());
     }
-    mounts.iter().find_map(|mount| Mount { is_replicated: true, ..mount.clone() }.check().err())
+    mounts.first().map(|mount| format!("the volume `{}` cannot be replicated", mount.volume))
 }
 
 /// How others can reach what listens on `address`.
@@ -66,7 +66,12 @@ pub(crate) struct Member {
 }
 
 impl Member {
-    pub fn new(hub: Arc<Hub>, core: Rc<Core>, lua: &'static Runtime, options: &crate::Options) -> Self {
+    pub fn new(
+        hub: Arc<Hub>,
+        core: Rc<Core>,
+        lua: &'static Runtime,
+        options: &crate::Options,
+    ) -> Self {
         let beginning = options.replication.as_ref().expect("a hub has options").beginning.clone();
         let (declarations, mounts) = (options.declarations.clone(), options.mounts.clone());
         let (is_mounted, is_ready) = Default::default();
@@ -81,7 +86,9 @@ impl Member {
 
     /// Call it once IPROTO listens. A member that calls the others over TLS is called so itself.
     pub fn note_addresses(&self, listeners: &Listeners) {
-        let mut all = [self.hub.calls_over_tls(), !self.hub.calls_over_tls()].map(|it| listeners.addresses(it)).concat();
+        let mut all = [self.hub.calls_over_tls(), !self.hub.calls_over_tls()]
+            .map(|it| listeners.addresses(it))
+            .concat();
         all.push(Address::Unix(self.core.shared.settings.data.join(crate::ADMIN_SOCKET)));
         let tcp = all.iter().find(|address| matches!(address, Address::Tcp(_)));
         self.hub.set_address(reachable(tcp.unwrap_or(&all[0])));
@@ -98,10 +105,9 @@ impl Member {
     }
 
     async fn mount(&self) {
-        let is_replicated = self.hub.is_member();
         let mut is_mounted = self.is_mounted.lock().await;
         if self.hub.is_leader() && !std::mem::replace(&mut *is_mounted, true) {
-            let all = self.mounts.iter().map(|mount| Mount { is_replicated, ..mount.clone() });
+            let all = self.mounts.iter().cloned();
             mounts::start(self.core.shared.settings.data.clone(), all.collect()).await;
         }
     }
@@ -198,7 +204,9 @@ pub(crate) async fn call(hub: &Hub, name: &[u8], arguments: &Value) -> Result<Va
     let done = match (name, &arguments[0]) {
         (b"promote", Value::Nil) => hub.promote(false).await,
         (b"promote", Value::Boolean(is_forced)) => hub.promote(*is_forced).await,
-        (b"remove", Value::String(name)) => hub.remove(name.as_str().unwrap_or_default().into()).await,
+        (b"remove", Value::String(name)) => {
+            hub.remove(name.as_str().unwrap_or_default().into()).await
+        }
         _ => refuse!(
             ILLEGAL_PARAMS,
             "roundhouse.replication has promote([force]) and remove(address or id)"

@@ -123,7 +123,9 @@ impl Shard {
     }
 
     pub fn sever_all(&self, wire: &mut impl Wire) {
-        (0..self.sessions.len()).filter(|&id| self.sessions[id].is_some()).for_each(|id| wire.sever(id));
+        (0..self.sessions.len())
+            .filter(|&id| self.sessions[id].is_some())
+            .for_each(|id| wire.sever(id));
     }
 
     pub fn end_all(&mut self, wire: &mut impl Wire) {

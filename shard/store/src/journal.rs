@@ -130,7 +130,10 @@ impl SpaceLog {
 fn refusal(no_room: NoRoom, role: &Role) -> Error {
     match no_room {
         NoRoom::Busy => LOG_BUSY.because(""),
-        NoRoom::Full(cause) => role.check().err().unwrap_or_else(|| Code::WAL_IO.because(format!("Failed to write to disk: {cause}"))),
+        NoRoom::Full(cause) => role
+            .check()
+            .err()
+            .unwrap_or_else(|| Code::WAL_IO.because(format!("Failed to write to disk: {cause}"))),
     }
 }
 

@@ -124,7 +124,10 @@ impl Core {
         let position = self.state.borrow().log.writer.last_position();
         // An operator must be able to see a server whose replicas hold it up.
         let is_held_up = || self.shared.role.check().is_err();
-        self.until(|state| (state.log.writer.committed().covers(position) || is_held_up()).then_some(())).await;
+        self.until(|state| {
+            (state.log.writer.committed().covers(position) || is_held_up()).then_some(())
+        })
+        .await;
     }
 
     /// The ids of the users' spaces that this core has or has lent.

@@ -12,8 +12,8 @@ use roundhouse_formats::stored::manifest::Mark;
 use roundhouse_formats::{Error, Result};
 use roundhouse_io::log::{NoRoom, Origin};
 
-use crate::{Core, Protocol, Replies};
 use crate::recovery::replay::locked;
+use crate::{Core, Protocol, Replies};
 
 const WRITING: u8 = 0;
 const REFUSING: u8 = 1;
@@ -84,7 +84,10 @@ impl Core {
     }
 
     /// Gives up on `work` if commits stall.
-    pub(crate) async fn unless_stalled<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+    pub(crate) async fn unless_stalled<T>(
+        &self,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         match select(pin!(work), pin!(self.stalled())).await {
             Either::Left((result, _)) => result,
             Either::Right((error, _)) => Err(error),
@@ -113,7 +116,8 @@ impl Core {
             while let Ok(Some((content, after))) = split_frame(rest)
                 && let Ok((header, _)) = Header::decode(content)
             {
-                let to = ReplyTo { sync: header.sync, schema_version: header.schema_version as u32 };
+                let to =
+                    ReplyTo { sync: header.sync, schema_version: header.schema_version as u32 };
                 match header.kind {
                     kind::PUSH | kind::EVENT => {}
                     _ => to.error(error, &mut replies.tail),

@@ -105,8 +105,12 @@ pub(super) const INFO: Module = Module {
         stack.set_number(c"pid", std::process::id());
         stack.set_natives(&[
             (c"describe", |stack| push_value(stack, &runtime().host.describe()).map(|()| 1)),
-            (c"is_leader", |stack| push_value(stack, &runtime().host.is_leader().into()).map(|()| 1)),
-            (c"replication", |stack| push_value(stack, &runtime().host.describe_replication()).map(|()| 1)),
+            (c"is_leader", |stack| {
+                push_value(stack, &runtime().host.is_leader().into()).map(|()| 1)
+            }),
+            (c"replication", |stack| {
+                push_value(stack, &runtime().host.describe_replication()).map(|()| 1)
+            }),
             (c"schema_version", |stack| stack.return_number(database()?.core.schema_version())),
             (c"memory", |stack| {
                 let memory = database()?.core.shared.memory();

@@ -35,10 +35,14 @@ impl Procedures {
         }
         schema.check_universe(access.user(), Right::EXECUTE)?;
         let hub = self.hub.borrow().clone();
-        if let Some((hub, name)) = hub.as_ref().zip(call.name.strip_prefix(b"roundhouse.replication.")) {
+        if let Some((hub, name)) =
+            hub.as_ref().zip(call.name.strip_prefix(b"roundhouse.replication."))
+        {
             schema.check_universe(access.user(), Right::READ | Right::WRITE)?;
             let arguments = msgpack::decode(call.arguments)?;
-            out.pack_value(&database.fibers.block_on(crate::replication::call(hub, name, &arguments))?);
+            out.pack_value(
+                &database.fibers.block_on(crate::replication::call(hub, name, &arguments))?,
+            );
             return Ok(());
         }
         let value = match call.name {
@@ -71,7 +75,9 @@ impl Procedures {
                     ("version", env!("CARGO_PKG_VERSION").into()),
                     ("connection_core", request.batch.connection.client.core.into()),
                 ];
-                let own = own.into_iter().chain(hub.iter().flat_map(|hub| crate::replication::describe(hub)));
+                let own = own
+                    .into_iter()
+                    .chain(hub.iter().flat_map(|hub| crate::replication::describe(hub)));
                 let all = own.chain(database.run(async |core| core.status().await));
                 Value::Map(all.map(|(name, value)| (name.into(), value)).collect())
             }

@@ -35,7 +35,10 @@ impl Procedures {
         let answer = self.in_request(access, request, || self.execute(access, request, &mut bytes));
         let is_lua = matches!(header.kind, kind::CALL | kind::CALL_16 | kind::EVAL);
         // The command line's calls see nothing of Lua's, and must be answered while commits stall.
-        let is_builtin = || NamedRequest::decode(key::FUNCTION, request.body()).is_ok_and(|call| call.name.starts_with(BUILTIN));
+        let is_builtin = || {
+            NamedRequest::decode(key::FUNCTION, request.body())
+                .is_ok_and(|call| call.name.starts_with(BUILTIN))
+        };
         let seen = match self.database.seen() {
             seen if is_lua && (self.core().shared.role.check().is_ok() || !is_builtin()) => seen,
             _ => access.seen(),

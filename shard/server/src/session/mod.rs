@@ -328,7 +328,8 @@ impl Session {
             }
             Ok((header, _)) if header.kind == kind::LINK => {
                 // A member sees all data, and can hold up every write.
-                let allowed = core.catalog().schema.check_universe(self.user, Right::READ | Right::WRITE);
+                let allowed =
+                    core.catalog().schema.check_universe(self.user, Right::READ | Right::WRITE);
                 self.becomes_link = allowed.is_ok();
                 self.ended |= allowed.is_ok();
                 (header, allowed)

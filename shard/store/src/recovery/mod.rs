@@ -213,7 +213,10 @@ impl Core {
     }
 
     /// On the first core. A member of a replica set does this whenever it begins to lead.
-    pub async fn apply_declarations(self: &Rc<Self>, declared: &Declarations) -> roundhouse_formats::Result<()> {
+    pub async fn apply_declarations(
+        self: &Rc<Self>,
+        declared: &Declarations,
+    ) -> roundhouse_formats::Result<()> {
         for step in self.catalog().schema.steps(declared)? {
             self.write_schema(ids::ADMIN, &step).await?;
         }

@@ -108,8 +108,9 @@ impl Core {
         let state = &mut *self.state.borrow_mut();
         let here = state.places.values_mut().filter_map(Place::space).map(|space| &*space);
         let system = here.filter(|space| is_system_space(space.def().id));
-        let schema =
-            Schema::from_rows(system.flat_map(|space| space.all().map(|row| (space.def().id, row))))?;
+        let schema = Schema::from_rows(
+            system.flat_map(|space| space.all().map(|row| (space.def().id, row))),
+        )?;
         if schema == draft.catalog.schema {
             return Ok(());
         }
