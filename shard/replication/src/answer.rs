@@ -60,7 +60,7 @@ async fn answer_all(core: &Rc<Core>, hub: &Hub, link: &mut Link<Accepted>) -> Ou
 }
 
 fn check_set(hub: &Hub, set: Id) -> Outcome {
-    if hub.is_member() && hub.state().membership.set == set {
+    if hub.is_member() && hub.set() == set {
         return Ok(());
     }
     refused(

@@ -202,6 +202,10 @@ impl Hub {
         Member { id, address: self.address.get().cloned().unwrap_or_default() }
     }
 
+    pub(crate) fn set(&self) -> Id {
+        self.state().membership.set
+    }
+
     pub(crate) fn own(&self) -> Member {
         self.member(self.state().membership.member)
     }

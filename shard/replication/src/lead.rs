@@ -171,7 +171,7 @@ impl Supervisor {
 
     /// Without etcd, this is how a leader that was away learns of its successor.
     async fn probe(&self, term: u32) {
-        let (now, set) = (uptime(), self.hub.state().membership.set);
+        let (now, set) = (uptime(), self.hub.set());
         let silent: Vec<_> = self.roster(|roster| {
             roster
                 .in_set()

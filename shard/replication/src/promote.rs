@@ -95,7 +95,7 @@ impl Supervisor {
         addresses: &[String],
         time_max: Duration,
     ) -> Outcome<Vec<Member>> {
-        let (set, candidate) = (self.hub.state().membership.set, self.hub.own());
+        let (set, candidate) = (self.hub.set(), self.hub.own());
         self.hub
             .edit(&self.core.io, |own| (own.promised, own.leader, own.in_sync) = (term, None, None))
             .await?;
@@ -131,7 +131,7 @@ impl Supervisor {
 
     /// Has a live leader stop, and takes all that it wrote.
     async fn take_over(&self, leader: &str) -> Outcome<Standing> {
-        let (set, to) = (self.hub.state().membership.set, self.hub.own());
+        let (set, to) = (self.hub.set(), self.hub.own());
         let time_max = self.hub.settings.timeout + 2 * ANSWER_TIME_MAX;
         let stopped = self.ask(leader, &Request::HandOver { set, to }, time_max).await;
         let stopped = stopped
