@@ -39,7 +39,7 @@ fn assert_cannot_join(source: &str, why: &str) {
 fn a_replica_needs_a_password_and_the_right_to_read_and_write_all() {
     let leader = leader(1, "");
     leader.eval("box.schema.user.create('r', {password = 'secret'}) box.schema.user.grant('r', 'read', 'universe')");
-    assert_cannot_join(&format!("r:no secret@{}", leader.address()), "not valid");
+    assert_cannot_join(&format!("r:no secret@{}", leader.address()), "password is wrong");
     assert_cannot_join(&format!("r:secret@{}", leader.address()), "denied");
     assert!(leader.status()["role"].is_nil());
     leader.eval("box.schema.user.grant('r', 'write', 'universe')");

@@ -30,8 +30,9 @@ pub struct Membership {
     pub uses_etcd: bool,
     /// Without etcd, on the leader: the in-sync set, with itself.
     pub in_sync: Option<Vec<Member>>,
-    /// On a replica: the address of its leader, and those of the other members.
+    /// On a replica: the address of its leader.
     pub leader: Option<String>,
+    /// The addresses of the other members, in sync or not.
     pub others: Vec<String>,
 }
 

@@ -16,7 +16,7 @@ use crate::Supervisor;
 use crate::election::Lease;
 use crate::hub::{Answer, Command, Phase};
 use crate::lane::{Lanes, covers};
-use crate::roster::{CONNECTED_WITHIN, Place, Replica, Roster};
+use crate::roster::{CONNECTED_WITHIN, FORGOTTEN_AFTER, Place, Replica, Roster};
 use crate::supervisor::{Role, reply};
 use crate::trouble::{Outcome, Trouble, refused, within};
 
@@ -143,7 +143,9 @@ impl Supervisor {
             .extract_if(.., |(id, _)| is_out(id))
             .for_each(|(_, answer)| drop(answer.send(Ok(()))));
         if self.ballot.is_none() && uptime() > reign.probed + PROBE_EVERY {
-            self.probe(reign.mandate.number).await;
+            if let Err(failed) = self.probe(reign.mandate.number).await {
+                trouble = Some(failed.survive()?);
+            }
             reign.probed = uptime();
         }
         if self.roster(|roster| roster.is_deposed) {
@@ -163,21 +165,37 @@ impl Supervisor {
         match &self.ballot {
             Some(ballot) if !ballot.set_in_sync(term, in_sync.clone()).await? => return Ok(false),
             Some(_) => {}
-            None => self.hub.edit(&self.core.io, |own| own.in_sync = Some(in_sync)).await?,
+            None => {
+                let change = |own: &mut Membership| {
+                    own.others.extend(others.iter().map(|it| it.address.clone()));
+                    own.in_sync = Some(in_sync);
+                };
+                self.hub.edit(&self.core.io, change).await?;
+            }
         }
         self.roster(|roster| roster.settle(&others));
         Ok(true)
     }
 
     /// Without etcd, this is how a leader that was away learns of its successor.
-    async fn probe(&self, term: u32) {
+    async fn probe(&self, term: u32) -> Outcome {
         let (now, set) = (uptime(), self.hub.set());
-        let silent: Vec<_> = self.roster(|roster| {
-            roster
-                .in_set()
-                .filter(|it| !it.is_connected(now))
-                .map(|it| it.member.address.clone())
-                .collect()
+        let mut others = self.hub.state().membership.others.clone();
+        let mut silent = Vec::new();
+        self.roster(|roster| {
+            if now > roster.began + FORGOTTEN_AFTER {
+                others.clear();
+            }
+            others.extend(roster.replicas.values().map(|it| it.member.address.clone()));
+            others.sort();
+            others.dedup();
+            let is_connected = |address: &String| {
+                roster
+                    .replicas
+                    .values()
+                    .any(|it| it.member.address == *address && it.is_connected(now))
+            };
+            silent.extend(others.iter().filter(|address| !is_connected(address)).cloned());
         });
         let asked = silent.iter().map(|address| self.ask(address, &Request::Ask, PROBE_TIME_MAX));
         let later = join_all(asked)
@@ -186,6 +204,7 @@ impl Supervisor {
             .flatten()
             .any(|it| it.set == set && it.promised > term);
         self.roster(|roster| roster.is_deposed |= later);
+        Ok(self.hub.edit(&self.core.io, |own| own.others = others).await?)
     }
 
     /// What a client is told while these replicas hold things up.

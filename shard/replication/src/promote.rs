@@ -3,13 +3,13 @@
 
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::{join, join_all};
 use roundhouse_formats::replication::{Id, Member, Request, Standing};
 use roundhouse_io::process::uptime;
 use tokio::sync::watch;
 
 use crate::election::{Ballot, Set, View};
-use crate::follow::Follower;
+use crate::follow::{Follower, Parting};
 use crate::lead::Mandate;
 use crate::link::{ANSWER_TIME_MAX, Link};
 use crate::trouble::{Outcome, Trouble, refused, within};
@@ -133,7 +133,19 @@ impl Supervisor {
     async fn take_over(&self, leader: &str) -> Outcome<Standing> {
         let (set, to) = (self.hub.set(), self.hub.own());
         let time_max = self.hub.settings.timeout + 2 * ANSWER_TIME_MAX;
-        let stopped = self.ask(leader, &Request::HandOver { set, to }, time_max).await;
+        let stop = &watch::Sender::new(false);
+        let asking = async {
+            let stopped = self.ask(leader, &Request::HandOver { set, to }, time_max).await;
+            stop.send_replace(true);
+            stopped
+        };
+        // Its last writes wait for this server.
+        let follower = Follower { core: &self.core, hub: &self.hub, source: leader, stop };
+        let stopped = match join(asking, follower.follow()).await {
+            (_, Ok(Parting::MustRepair(_))) => self.host.start_over(),
+            (_, Err(fatal @ Trouble::Fatal(_))) => return Err(fatal),
+            (stopped, _) => stopped,
+        };
         let stopped = stopped
             .or_else(|trouble| refused(format!("{leader} does not hand over: {trouble}")))?;
         self.catch_up(leader, &stopped).await?;

@@ -14,7 +14,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 const NEAR: Duration = Duration::from_millis(200);
 /// Replicas report several times in this long.
 pub(crate) const CONNECTED_WITHIN: Duration = Duration::from_secs(1);
-const FORGOTTEN_AFTER: Duration = Duration::from_secs(24 * 3600);
+pub(crate) const FORGOTTEN_AFTER: Duration = Duration::from_secs(24 * 3600);
 const REPLICAS_MAX: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
