@@ -380,7 +380,12 @@ impl Supervisor {
         let time_max = if successor.is_some() { hub.settings.timeout } else { SETTLE_TIME_MAX };
         let leader = successor.map(|it| it.address.clone());
         let saved = hub
-            .edit(io, |own| (own.in_sync, own.leader, own.others) = (None, leader, others))
+            .edit(io, |own| {
+                (own.in_sync, own.leader) = (None, leader);
+                own.others.extend(others);
+                own.others.sort();
+                own.others.dedup();
+            })
             .await;
         let settled = async {
             self.shut_logs(refusal).await;
