@@ -40,7 +40,7 @@ pub(crate) fn obstacle(store: &Settings, mounts: &[Mount]) -> Option<String> {
     if store.durability != Some(Durability::Synced) {
         return Some("it does not sync every write (wal_mode, wal_fsync_delay)".into());
     }
-    mounts.first().map(|mount| format!("the volume `{}` cannot be replicated", mount.volume))
+    mounts.iter().find_map(|mount| Mount { is_replicated: true, ..mount.clone() }.check().err())
 }
 
 /// How others can reach what listens on `address`.
@@ -106,8 +106,9 @@ impl Member {
 
     async fn mount(&self) {
         let mut is_mounted = self.is_mounted.lock().await;
+        let is_replicated = self.hub.is_member();
         if self.hub.is_leader() && !std::mem::replace(&mut *is_mounted, true) {
-            let all = self.mounts.iter().cloned();
+            let all = self.mounts.iter().map(|mount| Mount { is_replicated, ..mount.clone() });
             mounts::start(self.core.shared.settings.data.clone(), all.collect()).await;
         }
     }
