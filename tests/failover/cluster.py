@@ -43,7 +43,7 @@ class Node:
         self.number, self.host = number, f"10.77.0.{10 + number}"
         self.address = f"{self.host}:3301"
         self.folder = folder / f"node{number}"
-        self.folder.mkdir()
+        self.folder.mkdir(exist_ok=True)
         (self.folder / "config.toml").write_text(config.replace("FOLDER", str(self.folder)))
         cpus = sorted(os.sched_getaffinity(0))
         self.cores = ",".join(str(cpus[(number + at) % len(cpus)]) for at in range(cores))
