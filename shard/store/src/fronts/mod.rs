@@ -32,7 +32,7 @@ const AWAITED_ROOM_BYTES: isize = 256 << 10;
 /// A space as a write uses it: directly, or through a fiber that runs its triggers.
 pub(crate) trait Table {
     fn def(&self) -> &Arc<SpaceDef>;
-    /// A number that is higher after each write.
+    /// A number that is new after each write, and that other spaces are unlikely to have.
     fn serial(&self) -> u64;
     /// By the primary key.
     fn get(&mut self, key: &[u8]) -> Result<Option<&[u8]>>;
@@ -40,7 +40,8 @@ pub(crate) trait Table {
 }
 
 pub(crate) fn serial(space: &Space) -> u64 {
-    if space.def().temporary { space.requests } else { space.stream.number }
+    let writes = if space.def().temporary { space.requests } else { space.stream.number };
+    space.stream.identity.wrapping_mul(0x9e37_79b9).wrapping_add(writes)
 }
 
 struct Direct<'a> {
