@@ -5,6 +5,7 @@ mod support;
 
 mod backup;
 mod bad_input;
+mod caches;
 mod checker;
 mod console;
 mod edit;

@@ -16,7 +16,7 @@ use roundhouse_formats::iproto::split_frame;
 use roundhouse_io::sim::{Machine, Plan, Stop};
 use roundhouse_io::{At, Fault};
 use roundhouse_lua::runtime::Runtime;
-use roundhouse_server::{Shard, Wire};
+use roundhouse_server::{Front, Shard, Wire};
 use roundhouse_store::{Core, Seat, Settings, Shared};
 
 use crate::lua;
@@ -162,11 +162,22 @@ impl Process<'_> {
 
     /// Connections are dealt to the cores in turn, and are logged in as `admin`.
     pub fn connect(&self) -> Connection<'_> {
+        self.open(None)
+    }
+
+    pub fn connect_to(&self, front: Front) -> Connection<'_> {
+        Connection { taken: 0, ..self.open(Some(front)) }
+    }
+
+    fn open(&self, front: Option<Front>) -> Connection<'_> {
         let session = self.sessions.replace(self.sessions.get() + 1);
         let (core, (pipe, output)) = (&self.cores[session % self.cores.len()], unbounded());
         post(core, move |shard, pipes| {
             pipes.0.insert(session, pipe);
-            shard.open(session, ADMIN, pipes);
+            match &front {
+                Some(front) => shard.open_front(session, front, pipes),
+                None => shard.open(session, ADMIN, pipes),
+            }
         });
         let (buffer, taken) = (Vec::new(), GREETING_BYTES);
         Connection { machine: self.machine, core, session, output, buffer, taken }
@@ -208,6 +219,16 @@ impl Connection<'_> {
         let (frame, rest) = split_frame(&self.buffer[self.taken..]).unwrap().unwrap();
         self.taken = self.buffer.len() - rest.len();
         Reply::decode(frame).unwrap()
+    }
+
+    pub async fn take(&mut self, count: usize) -> Vec<u8> {
+        let start = self.machine.now();
+        while self.buffer.len() < self.taken + count {
+            assert!(self.read().await, "the server closed session {}", self.session);
+        }
+        assert!(self.machine.now() - start < SILENCE_MAX, "a reply waited for a timer");
+        self.taken += count;
+        self.buffer[self.taken - count..self.taken].into()
     }
 
     /// Ends the input, and returns all that the server sends until it closes the connection.

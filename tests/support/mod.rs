@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "each test binary uses a part of this")]
 
+pub mod fronts;
 pub mod history;
 pub mod http;
 pub mod ledger;

@@ -1,5 +1,6 @@
 //! Seeded properties of values, updates and the wire format, against `rmpv` and naive models.
 
+mod fronts;
 mod generate;
 mod inputs;
 mod iproto;

@@ -2,6 +2,7 @@
 //! `FUZZ_SEED` its first case.
 
 mod corpus;
+mod fronts;
 mod mutate;
 mod requests;
 mod stored;
