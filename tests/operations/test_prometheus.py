@@ -32,6 +32,8 @@ FAULTS = {
     "RoundhouseLogDestinationDown": {"roundhouse_log_destinations_down": "1x40"},
     "RoundhouseLogsRefused": {"roundhouse_log_out_of_room": "1x40"},
     "RoundhouseBucketErrors": {'roundhouse_volume_bucket_errors_total{.*"put"}': "0+6x40"},
+    "RoundhouseReplicaLag": {"roundhouse_replication_lag_seconds{.*}": "0+60x40"},
+    "RoundhouseReplicationStopped": {"roundhouse_replication_stopped": "1x40"},
     "RoundhouseBackupOld": {"roundhouse_backup_age_seconds": "100000+60x40"},
 }
 # The test machine's own disk may be nearly full.

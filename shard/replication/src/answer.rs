@@ -47,7 +47,9 @@ async fn answer_all(core: &Rc<Core>, hub: &Hub, link: &mut Link<Accepted>) -> Ou
             Request::Copy { uses_etcd, is_async } => {
                 check_etcd(hub, uses_etcd, is_async)?;
                 if !hub.is_member() {
-                    hub.command(Command::Found).await?;
+                    // A set that needs this replica before it can serve has been founded too.
+                    let founded = hub.command(Command::Found).await;
+                    founded.or_else(|cause| if hub.is_member() { Ok(()) } else { Err(cause) })?;
                 }
                 return copy::send(core, hub, link).await;
             }

@@ -36,6 +36,7 @@ pub async fn prepare(
     }
     let (mut hint, mut last_problem) = (None, String::new());
     for attempt in 0.. {
+        let began = io.now();
         let trouble = match read(io, data).await? {
             Some(sound) if sound.repair.is_none() && sound.history.last().is_some() => {
                 return match Folder::open(io, data).await? {
@@ -53,7 +54,8 @@ pub async fn prepare(
         if std::mem::replace(&mut last_problem, trouble) != last_problem {
             tracing::warn!("cannot join the replica set yet: {last_problem}");
         }
-        io.sleep(RETRY_AFTER).await;
+        // A copy pins the leader's log, so one that keeps failing must leave it time to be trimmed.
+        io.sleep(RETRY_AFTER.max(io.now() - began)).await;
     }
     unreachable!("the attempts never run out")
 }

@@ -50,6 +50,9 @@ pub(crate) struct Roster {
     pub replicas: BTreeMap<Id, Replica>,
     pub samples: Samples,
     pub began: Duration,
+    /// When the last review was, and until when no replica is blamed for this server's own pause.
+    reviewed: Duration,
+    blameless_until: Duration,
     pub version: u64,
     pub is_serving: bool,
     /// A member has stored a later term.
@@ -70,6 +73,8 @@ impl Roster {
             replicas: others.into_iter().map(replica).collect(),
             samples: Samples::default(),
             began: now,
+            reviewed: now,
+            blameless_until: now,
             version: 0,
             is_serving: false,
             is_deposed: false,
@@ -141,6 +146,9 @@ impl Roster {
     /// have, if that is a change. The change counts only after [`settle`](Self::settle).
     pub fn review(&mut self, now: Duration) -> Option<Vec<Member>> {
         self.samples.note(now, self.lanes.synced());
+        if now > std::mem::replace(&mut self.reviewed, now) + PATIENCE / 2 {
+            self.blameless_until = now + PATIENCE / 2;
+        }
         self.forget(|it| it.heard.as_ref().is_none_or(|(time, _)| now > *time + FORGOTTEN_AFTER));
         let is_near = |it: &&Replica| {
             (it.place == Place::Outside && !it.is_async)
@@ -154,7 +162,7 @@ impl Roster {
         }
 
         let is_late = |it: &Replica| {
-            self.lag(it, now) > PATIENCE
+            self.lag(it, now) > PATIENCE && now >= self.blameless_until
                 || it.heard.is_none() && self.absent.contains(&it.member.id)
         };
         let (mut wanted, mut has_changed) = (Vec::from_iter(self.in_set()), false);
@@ -206,5 +214,68 @@ impl Roster {
         }
         self.version += 1;
         self.await_replicas();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use roundhouse_formats::replication::{LaneId, Term};
+    use roundhouse_formats::stored::manifest::Mark;
+
+    use super::*;
+
+    const LANE: LaneId = LaneId { is_journal: false, number: 0 };
+
+    /// Replicas fall silent and come back, and some changes to the set fail with an open outcome.
+    #[test]
+    fn whoever_may_be_in_the_stored_set_has_all_that_is_committed() {
+        let mut changes = 0;
+        for seed in 0..100 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let era =
+                Era { term: Term::new(1, 0), leader: Id(9), before: 0, ends: [(LANE, 0)].into() };
+            let (lanes, mut now) = (Lanes::new(&era, true), Duration::ZERO);
+            let mut roster = Roster::new(lanes.clone(), Vec::new(), now);
+            let least = random.usize(1..3);
+            roster.least = Some(least);
+            let (mut is_awake, mut may_be_in_set) = ([true; 3], Vec::<Member>::new());
+            for _ in 0..400 {
+                now += Duration::from_millis(random.u64(..100));
+                let end = Mark { position: 1, segment: 1, offset: 0 };
+                lanes.origin(LANE).tap.synced(Default::default(), &[0], end);
+                for (id, is_awake) in (0..).zip(&mut is_awake) {
+                    *is_awake ^= random.u8(..30) == 0;
+                    if *is_awake {
+                        let (member, reached) =
+                            (Member { id: Id(id), address: id.to_string() }, era.clone());
+                        let report = Report {
+                            set: Id(0),
+                            member,
+                            is_async: false,
+                            uses_etcd: true,
+                            promised: 1,
+                            reached,
+                        };
+                        roster.hear(report, now).unwrap();
+                        lanes.by_id[&LANE]
+                            .note_stored(Id(id), lanes.synced()[&LANE] - random.u64(..2));
+                    }
+                }
+                let before = roster.in_set().count();
+                match roster.review(now) {
+                    Some(wanted) if random.bool() => may_be_in_set.extend(wanted),
+                    Some(wanted) => {
+                        assert!(wanted.len() >= before.min(least - 1), "seed {seed}");
+                        roster.settle(&wanted);
+                        (may_be_in_set, changes) = (wanted, changes + 1);
+                    }
+                    None => {}
+                }
+                for member in &may_be_in_set {
+                    assert!(covers(&lanes.stored_by(member.id), &lanes.committed()), "seed {seed}");
+                }
+            }
+        }
+        assert!(changes > 500, "{changes}");
     }
 }

@@ -297,7 +297,8 @@ impl FirstCore {
         }
 
         let census = Arc::new(Census { accepted: 0.into(), open: 0.into(), open_max });
-        let (monitor, probes) = Monitor::new(shared.clone(), census.clone(), self.logs());
+        let (monitor, probes) =
+            Monitor::new(shared.clone(), census.clone(), self.logs(), hub.clone());
 
         let mut probes = probes.into_iter();
         let mut seats = shared.seats().into_iter().zip(MailAddress::for_cores(options.cpus.len()));

@@ -10,6 +10,7 @@ use futures::future::{join, join_all};
 use futures::lock::Mutex as AsyncMutex;
 use roundhouse_logs::{Logs, Status};
 use roundhouse_perf::monitor::{History, Readings, Roster};
+use roundhouse_replication::Hub;
 use roundhouse_store::{Core, Shared};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
@@ -85,6 +86,7 @@ struct Collector {
 pub struct Monitor {
     pub(super) shared: Arc<Shared>,
     pub(super) census: Arc<Census>,
+    hub: Option<Arc<Hub>>,
     pub(super) started: (Instant, SystemTime),
     collector: AsyncMutex<Collector>,
     history: Mutex<History>,
@@ -96,6 +98,7 @@ impl Monitor {
         shared: Arc<Shared>,
         census: Arc<Census>,
         logs: Option<Logs>,
+        hub: Option<Arc<Hub>>,
     ) -> (Arc<Self>, Vec<Probe>) {
         let (lines, inboxes): (Vec<_>, Vec<_>) =
             (0..shared.settings.cores).map(|_| Line::new()).unzip();
@@ -113,7 +116,7 @@ impl Monitor {
             latest: (started.0, Arc::default()),
         });
         let history = Mutex::new(History::new(&LAYOUT));
-        (Arc::new(Self { shared, census, started, collector, history }), probes)
+        (Arc::new(Self { shared, census, hub, started, collector, history }), probes)
     }
 
     /// Readings that were taken after this call began.
@@ -139,6 +142,7 @@ impl Monitor {
         }
         host::read(self, &mut readings).await;
         super::volumes::read(&mut readings);
+        self.hub.iter().for_each(|hub| super::replication::read(hub, &mut readings));
         rosters.iter_mut().for_each(|roster| roster.apply(&mut readings));
         *latest = (asked, Arc::new(readings));
         latest.1.clone()

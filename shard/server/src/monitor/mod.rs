@@ -7,6 +7,7 @@ mod guard;
 mod host;
 mod logs;
 mod overview;
+mod replication;
 mod routes;
 mod spaces;
 mod volumes;
@@ -23,7 +24,14 @@ pub(crate) use volumes::routes as volume_routes;
 const NAMES_MAX: usize = 100;
 
 pub const LAYOUT: Layout = Layout {
-    pages: &[&overview::PAGE, &cores::PAGE, &spaces::PAGE, &logs::PAGE, &volumes::PAGE],
+    pages: &[
+        &overview::PAGE,
+        &cores::PAGE,
+        &spaces::PAGE,
+        &logs::PAGE,
+        &volumes::PAGE,
+        &replication::PAGE,
+    ],
     rules: &[
         cores::STUCK,
         spaces::MEMORY_FULL,
@@ -34,6 +42,8 @@ pub const LAYOUT: Layout = Layout {
         logs::DESTINATION_DOWN,
         logs::REFUSED,
         volumes::BUCKET_ERRORS,
+        replication::LAGGING,
+        replication::HALTED,
         host::BACKUP_OLD,
     ],
     resources: &[

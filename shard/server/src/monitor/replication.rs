@@ -62,7 +62,13 @@ pub const PAGE: Page = Page {
     ],
     panels: &[
         Panel::by("Lag", Seconds, Level(&LAG), "replica", "Age of the oldest write that it lacks"),
-        Panel::by("Log behind", Bytes, Level(&LAG_BYTES), "replica", "Past replication.keep, it is copied anew"),
+        Panel::by(
+            "Log behind",
+            Bytes,
+            Level(&LAG_BYTES),
+            "replica",
+            "Past replication.keep, it is copied anew",
+        ),
         Panel::of(
             "Members",
             Count,
