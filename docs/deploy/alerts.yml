@@ -83,6 +83,33 @@ groups:
           summary: "Logs have used their share of the disk, so all senders are told to try later."
           description: "Logs out of room on {{ $labels.instance }}: {{ $value }}."
           runbook: docs/runbook.md#roundhouselogsrefused
+      - alert: RoundhouseBucketErrors
+        expr: (sum by (instance, volume) (rate(roundhouse_volume_bucket_errors_total[5m])) + sum by (instance, volume) (rate(roundhouse_volume_damaged_chunks_total[5m]))) > 0.01
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A volume's bucket keeps failing requests, or has damaged objects."
+          description: "Bucket errors on {{ $labels.instance }}, {{ $labels.volume }}: {{ $value | humanize }}/s."
+          runbook: docs/runbook.md#roundhousebucketerrors
+      - alert: RoundhouseReplicaLag
+        expr: sum by (instance, replica) (roundhouse_replication_lag_seconds) > 30
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A replica is far behind its leader, and cannot take over without losing writes."
+          description: "Replica lag on {{ $labels.instance }}, {{ $labels.replica }}: {{ $value | humanizeDuration }}."
+          runbook: docs/runbook.md#roundhousereplicalag
+      - alert: RoundhouseReplicationStopped
+        expr: sum by (instance) (roundhouse_replication_stopped) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "A leader cannot commit, or a replica has no leader. `roundhouse status` says why."
+          description: "Replication stopped on {{ $labels.instance }}: {{ $value }}."
+          runbook: docs/runbook.md#roundhousereplicationstopped
       - alert: RoundhouseBackupOld
         expr: sum by (instance) (roundhouse_backup_age_seconds) > 93600
         for: 15m
