@@ -31,6 +31,7 @@ pub mod replication;
 pub mod scalar;
 
 pub mod scribe;
+pub mod search;
 
 pub mod stored;
 pub mod thrift;

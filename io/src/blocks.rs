@@ -77,3 +77,9 @@ impl DerefMut for Blocks {
         &mut self.memory[self.start..]
     }
 }
+
+impl AsRef<[u8]> for Blocks {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}

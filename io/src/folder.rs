@@ -97,6 +97,14 @@ pub enum Setback {
     Fatal(Fault),
 }
 
+impl Setback {
+    /// For a caller that stops either way.
+    pub fn into_fault(self) -> Fault {
+        let (Self::Harmless(fault) | Self::Fatal(fault)) = self;
+        fault
+    }
+}
+
 /// Shared by all cores; each uses it through its own [`Io`].
 pub struct Folder {
     root: PathBuf,
@@ -435,6 +443,12 @@ pub async fn make_dirs(io: &Io, root: &Path) -> Result<(), Fault> {
     for dir in Kind::ALL.map(|kind| kind.dir(root)) {
         io.make_dir(&dir).await.at("create", &dir)?;
     }
+    make_durable_dir(io, root).await
+}
+
+/// Makes a folder and its missing parents, with all that is in it, survive a power cut.
+pub async fn make_durable_dir(io: &Io, root: &Path) -> Result<(), Fault> {
+    io.make_dir(root).await.at("create", root)?;
     io.sync_dir(root).await.at("sync", root)?;
     // Any of them may be new. One that cannot be opened was not made by this user.
     for parent in

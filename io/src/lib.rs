@@ -28,6 +28,7 @@ pub mod sim;
 pub mod socket;
 pub mod stream;
 pub mod tls;
+pub mod workers;
 
 pub use blocks::Blocks;
 pub use fault::{At, Fault};

@@ -137,6 +137,10 @@ impl Process {
         Ok(Self { command, cpus: cpus.to_vec(), child: None, announced: Vec::new(), folder })
     }
 
+    pub fn set_variables(&mut self, variables: &[(&str, &str)]) {
+        self.command.envs(variables.iter().copied());
+    }
+
     pub fn spawn(&mut self) -> Result<()> {
         let own_cpus = machine::allowed_cpus()?;
         machine::pin_thread(&self.cpus)?;

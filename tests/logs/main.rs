@@ -5,10 +5,12 @@ mod support;
 
 mod crashes;
 mod forwarding;
+mod lifecycle;
 mod limits;
 mod machine;
 mod protocol;
 mod reading;
+mod searching;
 mod simulated;
 mod site;
 mod stores;

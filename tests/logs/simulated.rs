@@ -27,7 +27,7 @@ struct Life {
     closes: bool,
 }
 
-const BUSY: Life = Life { cores: 2, calls: 10, reloads: true, closes: true };
+const BUSY: Life = Life { cores: 2, calls: 40, reloads: true, closes: true };
 
 struct Rig {
     machine: Machine,
@@ -108,7 +108,7 @@ impl Rig {
 
     fn verify(&self, cores: usize) {
         let (machine, io) = (&self.machine, self.machine.io());
-        if machine.block_on(io.list(Path::new("/data"))).is_ok() {
+        if machine.block_on(async { io.list(Path::new("/data")).await }).is_ok() {
             let verdict = machine.block_on(offline::check(&io, Path::new("/data"))).unwrap();
             assert!(verdict.damage.is_empty(), "{verdict:?}");
         }
@@ -130,8 +130,12 @@ impl Rig {
         machine.cut_power();
         self.ledger.borrow().check_files(|folder| {
             let folder = Path::new("/out").join(folder);
-            let read = |name| machine.block_on(machine.read(folder.join(name), 0..u64::MAX));
-            let names = machine.block_on(PlainFiles::list(machine, folder.clone())).unwrap();
+            let read = |name| {
+                machine.block_on(async { machine.read(folder.join(name), 0..u64::MAX).await })
+            };
+            let names = machine
+                .block_on(async { PlainFiles::list(machine, folder.clone()).await })
+                .unwrap();
             names.into_iter().map(|name| read(name).unwrap()).collect()
         });
     }
@@ -230,7 +234,7 @@ fn a_backup_under_load_has_all_that_was_acknowledged_before_it() {
             };
             let senders = join_all((0..SENDERS).map(|it| rig.send(logs, it, 40)));
             let (done, _) = join(backup, senders).await;
-            done.map(drop).map_err(|(Setback::Fatal(fault) | Setback::Harmless(fault))| fault)
+            done.map(drop).map_err(Setback::into_fault)
         };
         let stop = machine::run(machine, Plan::default(), settings("/data/logs", 2), clients);
         assert!(matches!(stop, Stop::Finished), "{stop:?}");
@@ -278,10 +282,13 @@ fn files_rotate_by_the_clock_under_the_names_that_scribe_gives() {
     let listing = |folder: &str| {
         let folder = Path::new("/out").join(folder);
         let describe = |name: String| {
-            let text = machine.block_on(machine.read(folder.join(&name), 0..1000)).unwrap();
+            let text = machine
+                .block_on(async { machine.read(folder.join(&name), 0..1000).await })
+                .unwrap();
             format!("{name}={}", String::from_utf8(text).unwrap())
         };
-        let names = machine.block_on(PlainFiles::list(&machine, folder.clone())).unwrap();
+        let names =
+            machine.block_on(async { PlainFiles::list(&machine, folder.clone()).await }).unwrap();
         Vec::from_iter(names.into_iter().map(describe)).join(" ")
     };
     assert_eq!(
@@ -296,6 +303,6 @@ fn files_rotate_by_the_clock_under_the_names_that_scribe_gives() {
     assert_eq!(
         listing("often"),
         "often-2010-03-09_00000=xx often-2010-03-10_00000=xx often_current=often-2010-03-10_00000 \
-         scribe_stats=2010-03-10-00:03 wrote <2> bytes in <2> events to file </out/often/often-2010-03-09_00000>\n"
+         scribe_stats=2010-03-10-00:04 wrote <2> bytes in <2> events to file </out/often/often-2010-03-09_00000>\n"
     );
 }

@@ -71,3 +71,21 @@ fn a_new_leader_has_the_messages_the_consumers_and_the_backlog_and_repeats_nothi
     old.stop();
     assert_succeeds(old.command(&["check"]));
 }
+
+#[test]
+fn a_replica_joins_with_the_warm_and_cold_tiers() {
+    let bucket = crate::support::server::scratch();
+    let config = format!("[logs.tiers]\nbucket = 'file://{}'\n", bucket.path().display());
+    let mut old = Node::new(2, &config).started();
+    for (number, tier) in [(1, "cold"), (2, "warm")] {
+        assert_eq!(send(&old, number), Verdict::Ok);
+        assert_succeeds(old.command(&["log", "move", "--to", tier]));
+    }
+    // The stop frees the segments that were moved.
+    old.stop();
+    old.start();
+    let new = Node::new(3, &config).replica_of(&old).started();
+    new.wait_in_sync(2);
+    assert_eq!(send(&old, 3), Verdict::Ok);
+    wait_until("the replica has all", || new.server().messages("a") == [1, 2, 3].map(message));
+}

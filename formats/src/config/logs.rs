@@ -1,13 +1,12 @@
 //! The `[logs]` table. Its stores are read by the code that reads a `scribe.conf`.
 
 use std::net::IpAddr;
-
 use std::str::FromStr;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, de};
 
-use super::{MIB, Size, positive_size};
+use super::{MIB, Policy, Prices, SavedSearch, Size, Tiers, positive_size};
 use crate::scribe::Stores;
 
 const CALL_SIZE_MAX: u64 = 256 * MIB;
@@ -28,6 +27,10 @@ pub struct Logs {
     pub disk_reserve: Option<Size>,
     #[serde(deserialize_with = "positive_size")]
     pub memory: Size,
+    pub tiers: Tiers,
+    pub prices: Prices,
+    pub(super) policy: Vec<toml::Spanned<Policy>>,
+    pub(super) search: Vec<toml::Spanned<SavedSearch>>,
     #[serde(skip)]
     pub stores: Stores,
     store: InStores,
@@ -49,6 +52,10 @@ impl Default for Logs {
             max_disk: None,
             disk_reserve: None,
             memory: Size(256 * MIB),
+            tiers: Tiers::default(),
+            prices: Prices::default(),
+            policy: Vec::new(),
+            search: Vec::new(),
             stores: Stores::default(),
             store: InStores,
             max_msg_per_second: InStores,

@@ -8,6 +8,7 @@ mod logs;
 mod mount;
 mod replication;
 mod tail;
+mod tiers;
 mod values;
 
 use std::ops::Range;
@@ -26,6 +27,7 @@ pub use logs::{Logs, Networks};
 pub use mount::{BucketUrl, Compression, Mount, VolumeName};
 pub use replication::Replication;
 pub use tail::{Followed, Tail, Words};
+pub use tiers::{Policy, Prices, SavedSearch, Tiers};
 pub use values::{Address, Addresses, CoreList, LogFormat, Size, Time, WalMode};
 
 const MIB: u64 = 1 << 20;
@@ -174,6 +176,7 @@ impl Config {
 
     fn read(text: &str) -> Result<Self, Mistake> {
         let mut config: Self = read_toml(text)?;
+        config.logs.check()?;
         let (spaces, grants) = (config.space.split_off(0), config.grant.split_off(0));
         config.declarations = Declarations::resolve(spaces, grants)?;
         Ok(config)

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rkyv::{Archive, Deserialize, Serialize};
 
-use super::messages::Position;
+use super::messages::{BlockHead, Position};
 use super::segment::Place;
 use super::{Damage, append_frame, append_record, decode_record, frame_bytes, open_frame};
 
@@ -16,9 +16,17 @@ pub struct Segment {
     pub id: u64,
     pub first: u64,
     pub end: u64,
+    pub first_time: u64,
     pub last_time: u64,
     /// The file may be longer, but the rest does not count.
     pub bytes: u64,
+}
+
+impl Segment {
+    /// An empty one, whose first block will be `head`.
+    pub fn starting_with(id: u64, &BlockHead { first, first_time, .. }: &BlockHead) -> Self {
+        Self { id, first, end: first, first_time, last_time: first_time, bytes: 0 }
+    }
 }
 
 /// A write to a Scribe-style file that has begun. After a crash it is undone and made again.

@@ -30,6 +30,8 @@ pub enum Note {
     Cursor(Cursor),
     /// With no offset, the consumer is forgotten.
     Consumer(Vec<u8>, Option<u64>),
+    /// Another server's pack has these offsets, the last of them from this time.
+    Attached(std::ops::Range<u64>, u64),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -132,6 +132,7 @@ impl<'a> Iterator for Messages<'a> {
 pub enum Codec {
     Plain = 0,
     Lz4 = 1,
+    Zstd = 2,
 }
 
 /// Consecutive messages of one category, compressed together.
@@ -139,9 +140,17 @@ pub enum Codec {
 pub struct BlockHead {
     pub first: u64,
     pub end: u64,
+    pub first_time: u64,
     pub last_time: u64,
     pub plain_bytes: u32,
     pub codec: Codec,
+}
+
+impl BlockHead {
+    /// Whether any of its messages may have arrived at these times.
+    pub fn is_within(&self, times: &Range<u64>) -> bool {
+        self.last_time >= times.start && self.first_time < times.end
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -153,7 +162,8 @@ pub struct Block {
 impl Block {
     pub fn empty(first: u64) -> Self {
         let codec = Codec::Plain;
-        let head = BlockHead { first, end: first, last_time: 0, plain_bytes: 0, codec };
+        let head =
+            BlockHead { first, end: first, first_time: 0, last_time: 0, plain_bytes: 0, codec };
         Self { head, body: Vec::new() }
     }
 
@@ -161,6 +171,9 @@ impl Block {
     #[inline]
     pub fn extend(&mut self, stamp: Option<Stamp>, count: u64, entries: &[u8]) {
         if let Some(stamp) = stamp {
+            if self.body.is_empty() {
+                self.head.first_time = stamp.time;
+            }
             put_stamp(&mut self.body, stamp);
             self.head.last_time = stamp.time;
         }
@@ -185,13 +198,15 @@ impl Block {
         let len = self.head.plain_bytes as usize;
         let entries = match self.head.codec {
             Codec::Plain => &self.body[..],
-            Codec::Lz4 if len > PLAIN_BYTES_MAX.min(256 * self.body.len()) => {
-                return Err(Damage::Undecodable);
-            }
-            Codec::Lz4 => {
+            _ if len > PLAIN_BYTES_MAX => return Err(Damage::Undecodable),
+            codec => {
                 scratch.resize(scratch.len().max(len), 0);
-                let unpacked = lz4_flex::decompress_into(&self.body, &mut scratch[..len]);
-                &scratch[..unpacked.map_err(|_| Damage::Undecodable)?]
+                let (packed, room) = (&self.body, &mut scratch[..len]);
+                let unpacked = match codec {
+                    Codec::Lz4 => lz4_flex::decompress_into(packed, room).ok(),
+                    _ => zstd::bulk::decompress_to_buffer(packed, room).ok(),
+                };
+                &scratch[..unpacked.ok_or(Damage::Undecodable)?]
             }
         };
         Ok(Messages::new(entries, self.head.first))

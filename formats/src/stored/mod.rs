@@ -1,12 +1,15 @@
 //! Every byte in a data folder. `docs/formats.md` describes the same layouts in prose.
 
 pub mod batch;
+pub mod catalog;
 pub mod category;
 pub mod change;
+pub mod index;
 pub mod journal;
 pub mod manifest;
 pub mod membership;
 pub mod messages;
+pub mod pack;
 pub mod segment;
 pub mod snapshot;
 pub mod tail;

@@ -8,6 +8,7 @@ mod msgpack;
 mod replication;
 mod scalar;
 mod scribe;
+mod search;
 mod stored_logs;
 mod update;
 mod update_model;

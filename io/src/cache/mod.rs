@@ -57,14 +57,6 @@ pub struct Cache {
     damaged: Cell<u64>,
 }
 
-struct Aligned(Blocks);
-
-impl AsRef<[u8]> for Aligned {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
 impl Cache {
     /// Opens the cache in `dir`, whose files will never hold more than `bytes_max`. One that is
     /// larger already is emptied. `salt` tells whose chunks these are.
@@ -156,7 +148,7 @@ impl Cache {
             let read = file.read_exact(Blocks::zeroed(pages.len()), offset + pages.start as u64);
             let mut buffer = read.await.or(Err(BadPage::Damaged))?;
             let joined = occupant.read_pages(salt, &range, &mut buffer)?;
-            Ok(Bytes::from_owner(Aligned(buffer)).slice(joined))
+            Ok(Bytes::from_owner(buffer).slice(joined))
         };
         let read: Result<_, BadPage> = match is_small {
             true => job(self.lanes.here.clone()).await,

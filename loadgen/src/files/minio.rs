@@ -42,7 +42,7 @@ impl Minio {
         Ok(Self { _process, endpoint, secret, folder })
     }
 
-    pub(super) fn variables(&self) -> [(&str, &str); 3] {
+    pub fn variables(&self) -> [(&str, &str); 3] {
         [
             ("AWS_ENDPOINT_URL", &self.endpoint),
             ("AWS_ACCESS_KEY_ID", USER),
@@ -51,7 +51,7 @@ impl Minio {
     }
 
     /// On one drive, a bucket is a folder.
-    pub(super) fn new_bucket(&self) -> Result<(String, TempDir)> {
+    pub fn new_bucket(&self) -> Result<(String, TempDir)> {
         let name = format!("bench-{:08x}", fastrand::u32(..));
         let folder = tempfile::Builder::new()
             .prefix(&name)
@@ -65,7 +65,7 @@ impl Minio {
         Ok(bucket::connect_at(&url, &self.endpoint, (USER, &self.secret))?)
     }
 
-    pub(super) fn stored_bytes(&self, bucket: &str) -> Result<u64> {
+    pub fn stored_bytes(&self, bucket: &str) -> Result<u64> {
         let objects = side::runtime().block_on(self.client(bucket)?.list(""))?;
         Ok(objects.iter().map(|(_, bytes)| bytes).sum())
     }

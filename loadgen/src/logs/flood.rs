@@ -17,6 +17,7 @@ use crate::options::Shape;
 const LINES_PER_WRITE: usize = 500;
 /// With many categories, a call has this many lines in a row for each that it names.
 const LINES_PER_CATEGORY: usize = 10;
+const AWAITED_MAX: usize = 4096;
 const WAIT_LIMIT: Duration = Duration::from_secs(60);
 
 /// All have one length, so that a call's categories can be changed in place.
@@ -112,6 +113,37 @@ impl Flood {
             }
         }
         Ok(Outcome { elapsed: start.elapsed(), ..outcome })
+    }
+
+    /// Sends `rate` lines a second until `is_over`, whether or not earlier calls are answered. Each
+    /// wait counts from when its call was due.
+    pub fn run_at(&mut self, rate: f64, mut is_over: impl FnMut() -> bool) -> Result<Outcome> {
+        let (start, per_call) = (Instant::now(), self.calls[0].tally.lines);
+        let (sent, awaited) = std::sync::mpsc::sync_channel::<(usize, Instant)>(AWAITED_MAX);
+        let writers = self.sockets.iter().map(|(socket, _)| socket.get_ref().try_clone());
+        let (writers, readers) = (writers.collect::<Result<Vec<_>, _>>()?, &mut self.sockets);
+        let receive = move || {
+            let mut outcome = Outcome::default();
+            for (at, due) in awaited {
+                expect_ok(&mut readers[at].0)?;
+                outcome.latencies.record(due.elapsed().as_nanos() as u64, per_call);
+            }
+            Ok(Outcome { elapsed: start.elapsed(), ..outcome })
+        };
+        std::thread::scope(|scope| {
+            let receiver = scope.spawn(receive);
+            for (number, call) in self.calls.iter().cycle().enumerate().take_while(|_| !is_over()) {
+                let due = start + Duration::from_secs_f64(number as f64 * per_call as f64 / rate);
+                interrupt::sleep(due.saturating_duration_since(Instant::now()))?;
+                (&writers[number % writers.len()]).write_all(&call.frame)?;
+                self.tally.add(call.tally);
+                if sent.send((number % writers.len(), due)).is_err() {
+                    break;
+                }
+            }
+            drop(sent);
+            receiver.join().expect("it does not panic")
+        })
     }
 }
 

@@ -33,7 +33,11 @@ pub struct Lines(Vec<Vec<u8>>);
 impl Lines {
     /// Access logs, JSON events and plain application lines, each of [`LINE_BYTES`] without its end.
     pub fn generate() -> Self {
-        let (mut random, words) = (Rng::with_seed(1), Vec::from_iter(WORDS.split_whitespace()));
+        Self::from_seed(1)
+    }
+
+    pub fn from_seed(seed: u64) -> Self {
+        let (mut random, words) = (Rng::with_seed(seed), Vec::from_iter(WORDS.split_whitespace()));
         Self((0..LINES).map(|number| line(number, &words, &mut random)).collect())
     }
 

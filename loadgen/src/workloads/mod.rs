@@ -11,6 +11,7 @@ mod pushes;
 mod steady;
 mod storage;
 mod throughput;
+mod tiers;
 
 use std::time::Duration;
 
@@ -76,6 +77,10 @@ pub enum Workload {
     LogFollow,
     /// The latency of selects beside a log flood on the same core
     LogSteady,
+    /// Searches of cold logs on MinIO, beside `zstd -dc | grep -F`
+    LogSearch,
+    /// The latency of log calls while older logs are moved to the cold tier
+    LogMoves,
     /// Syslog over TCP into the built-in store
     LogSyslog,
     /// Every log input in turn, beside Scribe's
@@ -108,7 +113,7 @@ impl Workload {
     fn sends_logs(self) -> bool {
         use Workload::*;
         matches!(self, LogStore | LogFiles | LogCategories | LogRead | LogFollow | LogSteady)
-            || matches!(self, LogSyslog | LogInputs | Tail | TailIdle)
+            || matches!(self, LogSyslog | LogInputs | Tail | TailIdle | LogSearch | LogMoves)
     }
 
     /// Whether `--against` this peer makes sense beside this workload.
@@ -132,7 +137,7 @@ impl Workload {
     pub fn shapes(self, options: &Options) -> &[Shape] {
         match self {
             Self::Memory | Self::Snapshot | Self::Restart | Self::Idle | Self::LuaLoop => &[],
-            Self::Tail | Self::TailIdle => &[],
+            Self::Tail | Self::TailIdle | Self::LogSearch => &[],
             _ if self.mounts() => &[],
             Self::Connections => &[Shape::WIDE],
             Self::LogFollow => &[Shape { connections: 1, depth: 1 }],
@@ -167,6 +172,7 @@ impl Workload {
     fn keys(self, options: &Options) -> u32 {
         options.keys.unwrap_or(match self {
             Self::Memory | Self::Snapshot | Self::Restart | Self::Steady => 2_000_000,
+            Self::LogSearch => 25_000_000,
             Self::SmallFiles => 10_000,
             Self::Opensearch => 100_000,
             Self::Bursts | Self::Idle => 100_000,
@@ -207,6 +213,8 @@ pub fn run(session: &mut Session<'_>, plan: Plan<'_>) -> Result<()> {
             Workload::Sql => lookups::sql(session, plan),
             Workload::LuaLoop => lookups::lua_loop(session, plan),
             Workload::LogSyslog | Workload::LogInputs => inputs::run(session, plan, group[0]),
+            Workload::LogSearch => tiers::search(session, plan),
+            Workload::LogMoves => tiers::moves(session, plan),
             Workload::Tail => agent::ship(session, plan),
             Workload::TailIdle => agent::idle(session, plan),
             workload if workload.mounts() => files::run(session, plan, workload),

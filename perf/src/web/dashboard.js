@@ -135,7 +135,8 @@ function tableCard({ by, columns }, rows) {
 function draw(view) {
   const { page, range } = wanted();
   const link = (target, isCurrent, text) => html("a", { href: `#${target}`, "aria-current": isCurrent ? "page" : null }, text);
-  put(byId("pages"), view.pages.map((title) => link(`${title.toLowerCase()}/${range}`, title === view.title, title)));
+  put(byId("pages"), view.pages.map((title) => link(`${title.toLowerCase()}/${range}`, title === view.title, title)),
+    html("a", { href: "search.html" }, "Search"));
   put(byId("ranges"), RANGES.map((own) => link(`${page}/${own}`, own === range, own)));
   showState(health(view));
   document.title = `${view.title} · Roundhouse at ${location.host}`;
@@ -184,8 +185,6 @@ byId("pause").onclick = ({ target }) => {
   target.textContent = state.isPaused ? "Resume" : "Pause";
   refresh();
 };
-byId("theme").onchange = () => localStorage.setItem("theme", document.documentElement.dataset.theme);
-if (localStorage.getItem("theme")) document.documentElement.dataset.theme = localStorage.getItem("theme");
 addEventListener("hashchange", refresh);
 document.addEventListener("visibilitychange", () => document.hidden || state.isPaused || refresh());
 refresh();

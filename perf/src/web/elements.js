@@ -72,5 +72,6 @@ byId("theme").onclick = () => {
   const root = document.documentElement;
   const now = root.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
   root.dataset.theme = now === "dark" ? "light" : "dark";
-  byId("theme").dispatchEvent(new Event("change"));
+  localStorage.setItem("theme", root.dataset.theme);
 };
+if (localStorage.getItem("theme")) document.documentElement.dataset.theme = localStorage.getItem("theme");

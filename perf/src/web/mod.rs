@@ -9,13 +9,16 @@ const CHART: &str = include_str!("chart.js");
 const SCRIPT_TYPE: &str = "text/javascript; charset=utf-8";
 
 /// The path, media type and text of each.
-pub const DASHBOARD_FILES: [(&str, &str, &str); 6] = [
+pub const DASHBOARD_FILES: [(&str, &str, &str); 9] = [
     ("/", "text/html; charset=utf-8", include_str!("dashboard.html")),
     ("/dashboard/icon.svg", "image/svg+xml", include_str!("icon.svg")),
     ("/dashboard/style.css", "text/css; charset=utf-8", STYLE),
     ("/dashboard/elements.js", SCRIPT_TYPE, ELEMENTS),
     ("/dashboard/chart.js", SCRIPT_TYPE, CHART),
     ("/dashboard/dashboard.js", SCRIPT_TYPE, include_str!("dashboard.js")),
+    ("/search.html", "text/html; charset=utf-8", include_str!("search.html")),
+    ("/dashboard/search.css", "text/css; charset=utf-8", include_str!("search.css")),
+    ("/dashboard/search.js", SCRIPT_TYPE, include_str!("search.js")),
 ];
 
 impl Report {

@@ -18,6 +18,7 @@ pub enum Kind {
     CheckpointUnwritable,
     FileLost,
     CheckpointDamaged,
+    SearchMatches,
 }
 
 impl Kind {
@@ -30,6 +31,7 @@ impl Kind {
             Self::CheckpointUnwritable => "checkpoint cannot be written",
             Self::FileLost => "file was lost",
             Self::CheckpointDamaged => "checkpoint is damaged",
+            Self::SearchMatches => "saved search has too many matches",
         }
     }
 
@@ -40,6 +42,7 @@ impl Kind {
             Self::DiskNearlyFull => "disk has room again",
             Self::FileUnreadable | Self::FileLost => "file is in order again",
             Self::CheckpointUnwritable | Self::CheckpointDamaged => "checkpoint is written again",
+            Self::SearchMatches => "saved search is calm again",
         }
     }
 }

@@ -1,7 +1,6 @@
 //! A backup of the logs: a checkpoint of every core, and the segments that it lists.
 
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use roundhouse_formats::stored::category::CategoryState;
 use roundhouse_formats::stored::manifest::Manifest;
@@ -9,28 +8,20 @@ use roundhouse_io::folder::{self, Folder, Setback};
 use roundhouse_io::{Access, At, Fault, File, Io, stream};
 
 use crate::checkpoint::write_states;
-use crate::{Logs, segments};
-
-/// Keeps segments from being deleted.
-struct Pin<'a>(&'a AtomicUsize);
-
-impl Drop for Pin<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::SeqCst);
-    }
-}
+use crate::{Logs, segments, tiers};
 
 impl Logs {
     /// Copies all that was acknowledged before now into the new folder `to`, and returns its size.
     pub async fn backup(&self, io: &Io, to: &Path) -> Result<u64, Setback> {
         self.ready().await;
-        self.0.backups.fetch_add(1, Ordering::SeqCst);
-        let (_pin, mut states) = (Pin(&self.0.backups), Vec::new());
+        let (_segments, packs, mut states) =
+            (self.pin_segments(), self.pin_packs().await, Vec::new());
         for checkpoint in self.on_all(async |core| core.checkpoint().await).await {
             states.extend(CategoryState::decode_all(&checkpoint?.1));
         }
         let bytes = copy_segments(io, &self.0.folder, &states, to).await?;
-        Ok(bytes + write_store(io, &self.0.folder, states, to).await?)
+        let pack_bytes = tiers::copy(io, &packs.shelf, to).await.map_err(Setback::into_fault)?;
+        Ok(bytes + pack_bytes + write_store(io, &self.0.folder, states, to).await?)
     }
 }
 

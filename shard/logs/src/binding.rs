@@ -11,7 +11,7 @@ use roundhouse_formats::stored::messages::Position;
 use roundhouse_io::log::NoRoom;
 
 use crate::Collector;
-use crate::category::Category;
+use crate::category::{Category, merged};
 use crate::follow::{Follower, Plan};
 use crate::settings::{owner, shown};
 
@@ -37,17 +37,9 @@ fn rebound(
     let orphaned =
         Some(start.offset).filter(|_| start < end && keys.iter().all(|key| known(key).is_some()));
 
-    let mut kept: Vec<std::ops::Range<u64>> = Vec::new();
     let mut wanted: Vec<_> = old.kept.iter().map(|it| it.start..it.end.min(end.offset)).collect();
     wanted.extend(orphaned.map(|first| first..end.offset));
     wanted.extend(keeps.then_some(end.offset..u64::MAX));
-    wanted.sort_by_key(|range| range.start);
-    for range in wanted.into_iter().filter(|range| !range.is_empty()) {
-        match kept.last_mut().filter(|last| range.start <= last.end) {
-            Some(last) => last.end = last.end.max(range.end),
-            None => kept.push(range),
-        }
-    }
 
     let mut lives = old.lives.clone();
     if lives.last().is_none_or(|last| last.id != life) {
@@ -57,7 +49,7 @@ fn rebound(
     let slowest = cursors.iter().map(|cursor| cursor.position.offset).min();
     let started = lives.partition_point(|life| slowest.is_none_or(|it| life.first <= it));
     lives.drain(..started.saturating_sub(slowest.is_some().into()));
-    (Standing { kept, cursors, lives }, orphaned)
+    (Standing { kept: merged(wanted), cursors, lives }, orphaned)
 }
 
 impl Collector {

@@ -29,6 +29,8 @@ pub(crate) struct Category {
 
 pub(crate) struct State {
     pub segments: Vec<Segment>,
+    /// The offsets that the catalog's file has packs for.
+    pub packed: Vec<Range<u64>>,
     pub tail: Tail,
     /// Nothing past this is shown to a reader or a store.
     pub committed: Position,
@@ -59,6 +61,7 @@ impl Category {
     pub fn new(stored: CategoryState, pool: Rc<Pool>) -> Rc<Self> {
         let state = State {
             segments: stored.segments,
+            packed: Vec::new(),
             tail: Tail::new(pool, stored.stored),
             committed: stored.stored,
             last_time: stored.last_time,
@@ -94,9 +97,33 @@ impl Category {
     }
 }
 
+pub(crate) fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
+    a.start < b.end && b.start < a.end
+}
+
+/// The same offsets, in order and in as few ranges as can be.
+pub(crate) fn merged(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
+    ranges.retain(|range| !range.is_empty());
+    ranges.sort_by_key(|range| range.start);
+    ranges.dedup_by(|next, last| {
+        let touches = next.start <= last.end;
+        last.end = if touches { last.end.max(next.end) } else { last.end };
+        touches
+    });
+    ranges
+}
+
+pub(crate) fn trim(kept: &mut Vec<Range<u64>>, before: u64) {
+    kept.retain(|kept| kept.end > before);
+    kept.iter_mut().for_each(|kept| kept.start = kept.start.max(before));
+}
+
+fn is_awaited(standing: &Standing, end: u64) -> bool {
+    standing.cursors.iter().any(|cursor| cursor.position.offset < end)
+}
+
 pub(crate) fn is_needed(standing: &Standing, offsets: Range<u64>) -> bool {
-    standing.kept.iter().any(|kept| kept.start < offsets.end && offsets.start < kept.end)
-        || standing.cursors.iter().any(|cursor| cursor.position.offset < offsets.end)
+    standing.kept.iter().any(|kept| overlap(kept, &offsets)) || is_awaited(standing, offsets.end)
 }
 
 impl State {
@@ -155,11 +182,23 @@ impl State {
             }
             Note::Consumer(name, Some(offset)) => drop(self.consumers.insert(name, offset)),
             Note::Consumer(name, None) => drop(self.consumers.remove(&name)),
+            Note::Attached(offsets, last_time) => {
+                let mut kept = std::mem::take(&mut self.standing.kept);
+                trim(&mut kept, if self.tail.end.offset == 0 { offsets.start } else { 0 });
+                self.tail.skip_to(offsets.end);
+                kept.push(offsets);
+                (self.standing.kept, self.last_time) =
+                    (merged(kept), self.last_time.max(last_time));
+            }
         }
         self.tail.drop_while(|offsets| !is_needed(&self.standing, offsets));
     }
 
+    pub fn is_spent(&self, segment: &Segment) -> bool {
+        !self.keeps_hot(segment.first..segment.end) && !is_awaited(&self.standing, segment.end)
+    }
+
     pub fn has_spent_segments(&self) -> bool {
-        self.segments.iter().any(|it| !is_needed(&self.standing, it.first..it.end))
+        self.segments.iter().any(|segment| self.is_spent(segment))
     }
 }

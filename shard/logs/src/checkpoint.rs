@@ -15,7 +15,7 @@ use roundhouse_io::stream::FileWriter;
 use roundhouse_io::{Access, At, Fault, File, Io};
 use tokio::sync::{Mutex, Notify};
 
-use crate::category::{Category, is_needed};
+use crate::category::Category;
 use crate::{Collector, segments};
 
 const LOOK_EVERY: Duration = Duration::from_secs(10);
@@ -142,7 +142,7 @@ impl Collector {
     }
 
     /// Ends once all that has been journaled is in a segment, or is no longer needed.
-    async fn flush_tails(self: &Rc<Self>) -> Result<(), Fault> {
+    pub(crate) async fn flush_tails(self: &Rc<Self>) -> Result<(), Fault> {
         let mut ends = Vec::new();
         let note_end = async |category: &Rc<Category>| {
             let state = category.state.borrow();
@@ -181,8 +181,10 @@ impl Collector {
     fn set_aside_spent_segments(&self, category: &Category) {
         let state = &mut *category.state.borrow_mut();
         let closed = state.segments.len().saturating_sub(state.is_being_written.into());
-        let is_spent = |it: &mut Segment| !is_needed(&state.standing, it.first..it.end);
-        self.checkpoints.spent.borrow_mut().extend(state.segments.extract_if(..closed, is_spent));
+        let mut segments = std::mem::take(&mut state.segments);
+        let spent = segments.extract_if(..closed, |segment| state.is_spent(segment));
+        self.checkpoints.spent.borrow_mut().extend(spent);
+        state.segments = segments;
     }
 
     fn publish(&self, manifest: &mut Manifest, entry: SnapshotEntry, mark: Option<(LogId, Mark)>) {

@@ -16,6 +16,7 @@ use tokio::sync::{mpsc, watch};
 use crate::collector::Errand;
 use crate::intake::answered;
 use crate::settings::{Settings, Shared, locked, owner};
+use crate::tiers::Desk;
 use crate::{Call, Collector, Failure, Page, Query, Start, segments};
 
 const ERRANDS_WAITING_MAX: usize = 256;
@@ -54,6 +55,7 @@ impl Logs {
             (0..settings.cores).map(|_| mpsc::channel(ERRANDS_WAITING_MAX)).unzip();
         let addresses = Address::for_cores(settings.cores);
         let shared = Arc::new(Shared {
+            tiers: Desk::new(&settings),
             settings,
             folder: Arc::new(folder),
             life: io.random(),
@@ -111,6 +113,14 @@ impl Logs {
 
     pub fn is_ready(&self) -> bool {
         *self.0.is_ready.borrow()
+    }
+
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.0.is_stopping.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn is_passive(&self) -> bool {
+        self.0.is_passive.load(Ordering::Relaxed)
     }
 
     async fn owner(&self, category: &[u8]) -> usize {

@@ -15,6 +15,7 @@ use crate::category::Category;
 use crate::segments::SegmentReader;
 use crate::settings::shown;
 use crate::text::Printer;
+use crate::tiers::Archive;
 
 const PAGE_BYTES_MAX: usize = 1 << 20;
 const WAIT_MAX: Duration = Duration::from_secs(30);
@@ -94,11 +95,17 @@ impl Collector {
         offset: u64,
         bytes_max: usize,
     ) -> Result<Vec<Arc<Block>>, Fault> {
-        let is_past = |head: &BlockHead| head.end > offset;
-        let find = |segments: &[Segment]| segments.partition_point(|it| it.end <= offset);
-        if let Some(blocks) = self.on_disk(category, find, Some(offset), is_past, bytes_max).await?
-        {
-            return Ok(blocks);
+        let listed = || {
+            let segments = &category.state.borrow().segments;
+            segments.get(segments.partition_point(|it| it.end <= offset)).copied()
+        };
+        while let Some(segment) = listed() {
+            let _turn = self.segments.reads.acquire().await;
+            let read = self.read_segment(category, segment, offset, bytes_max).await;
+            // Otherwise it was deleted meanwhile.
+            if read.is_ok() || listed().is_some_and(|now| now.id == segment.id) {
+                return read;
+            }
         }
         let (state, mut bytes) = (category.state.borrow(), 0);
         let fits = |block: &&Arc<Block>| {
@@ -109,42 +116,35 @@ impl Collector {
         Ok(state.tail.from(offset).take_while(fits).cloned().collect())
     }
 
-    /// Reads the segment that `find` picks, from its first block that `is_past`. With no such
-    /// segment it returns `None` without yielding, so the tail is then the place to look.
-    async fn on_disk(
+    /// As [`blocks_from`](Self::blocks_from), in any tier.
+    async fn page_from(
         &self,
         category: &Category,
-        find: impl Fn(&[Segment]) -> usize,
-        offset: Option<u64>,
-        is_past: impl Fn(&BlockHead) -> bool,
-        bytes_max: usize,
-    ) -> Result<Option<Vec<Arc<Block>>>, Fault> {
-        let listed = || {
-            let segments = &category.state.borrow().segments;
-            segments.get(find(segments)).copied()
-        };
-        while let Some(segment) = listed() {
-            let _turn = self.segments.reads.acquire().await;
-            let read = self.read_segment(category, segment, offset, &is_past, bytes_max).await;
-            // Otherwise it was deleted meanwhile.
-            if read.is_ok() || listed().is_some_and(|now| now.id == segment.id) {
-                return read.map(Some);
+        offset: u64,
+    ) -> Result<Vec<Arc<Block>>, Failure> {
+        let is_in_pack = || category.state.borrow().is_next_in_pack(offset);
+        if !is_in_pack() {
+            let blocks = self.blocks_from(category, offset, PAGE_BYTES_MAX).await?;
+            if !is_in_pack() {
+                return Ok(blocks);
             }
         }
-        Ok(None)
+        let name = Arc::from(&*category.name);
+        let read = async move |archive: Rc<Archive>| archive.first_piece(name, offset, 0).await;
+        Ok(self.logs().in_archive(true, read).await?.map(|piece| piece.1).unwrap_or_default())
     }
 
     async fn read_segment(
         &self,
         category: &Category,
         segment: Segment,
-        offset: Option<u64>,
-        is_past: impl Fn(&BlockHead) -> bool,
+        offset: u64,
         bytes_max: usize,
     ) -> Result<Vec<Arc<Block>>, Fault> {
+        let is_past = |head: &BlockHead| head.end > offset;
         let ahead = (bytes_max + self.pool.block_bytes) as u64;
         let mut reader = SegmentReader::open(&self.io, &self.shared.folder, segment, ahead).await?;
-        let hint = offset.and_then(|offset| category.state.borrow().hints.get(segment.id, offset));
+        let hint = category.state.borrow().hints.get(segment.id, offset);
         match hint {
             Some(spot) => reader.spot = spot,
             None => reader.seek(&is_past).await?,
@@ -173,20 +173,12 @@ impl Collector {
     }
 
     async fn offset_at(&self, category: &Category, time: u64) -> Result<u64, Failure> {
-        let is_past = |head: &BlockHead| head.last_time >= time;
-        let find = |segments: &[Segment]| segments.partition_point(|it| it.last_time < time);
-        let on_disk = self.on_disk(category, find, None, is_past, 1).await?;
-        let state = category.state.borrow();
-        let mut blocks = on_disk.iter().flatten().chain(state.tail.from(0));
-        let Some(block) = blocks.find(|block| is_past(&block.head)) else {
-            return Ok(state.committed.offset);
-        };
-        let mut scratch = Vec::new();
-        let found = block.messages(&mut scratch)?.find(|message| message.stamp.time >= time);
-        Ok(found.map_or(block.head.end, |message| message.offset).min(state.committed.offset))
+        let (name, end) = (Arc::from(&*category.name), category.state.borrow().committed.offset);
+        let find = async move |archive: Rc<Archive>| archive.offset_at(name, time).await;
+        Ok(self.logs().in_archive(true, find).await?.map_or(end, |offset| offset.min(end)))
     }
 
-    fn existing(&self, name: &[u8]) -> Result<Rc<Category>, Failure> {
+    pub(crate) fn existing(&self, name: &[u8]) -> Result<Rc<Category>, Failure> {
         self.find(name).ok_or_else(|| Failure::NoCategory(shown(name)))
     }
 
@@ -224,10 +216,11 @@ impl Collector {
         }
         let (from, end) = (first(), end());
         let mut blocks = match from < end {
-            true => self.blocks_from(&category, from, PAGE_BYTES_MAX).await?,
+            true => self.page_from(&category, from).await?,
             false => Vec::new(),
         };
         blocks.retain(|block| block.head.first < end);
+        let from = blocks.first().map_or(from, |block| from.max(block.head.first));
         for block in &mut blocks {
             let BlockHead { first, codec, .. } = block.head;
             if block.head.end > end || first < from && codec == Codec::Plain {
@@ -278,13 +271,13 @@ impl Collector {
         };
         let trim = || {
             let mut standing = category.state.borrow().standing.clone();
-            standing.kept.retain(|kept| kept.end > before);
-            standing.kept.iter_mut().for_each(|kept| kept.start = kept.start.max(before));
+            crate::category::trim(&mut standing.kept, before);
             self.try_note(&category, &Note::Standing(standing))
         };
         self.with_room(trim).await.map_err(Failure::Disk)?;
         self.committed().await;
         self.checkpoints.request();
+        self.shared.tiers.mover_is_wanted.notify_one();
         Ok(before)
     }
 }

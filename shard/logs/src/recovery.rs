@@ -126,6 +126,7 @@ impl Logs {
         }
         let unlisted = sizes.keys().filter(|id| !listed.contains(*id));
         leftovers.extend(unlisted.map(|&id| segments::path(folder.root(), id)));
+        leftovers.extend(self.load_catalog(io).await?);
         leftovers.sort();
         let close = |manifest: &mut Manifest| {
             manifest.logs.iter_mut().for_each(|log| log.end = Some(ends[&log.id]));

@@ -60,7 +60,8 @@ impl Collector {
 
     pub(crate) async fn measure_room(&self) {
         let (settings, room) = (&self.shared.settings, &self.room);
-        let stored = self.shared.segment_bytes.load(Ordering::Relaxed);
+        let stored = self.shared.segment_bytes.load(Ordering::Relaxed)
+            + self.shared.tiers.local_bytes.load(Ordering::Relaxed);
         let measured = self.io.free_bytes(&settings.root).await;
         let free = *measured.as_ref().unwrap_or(&0);
         let usual = RESERVE_BYTES_MAX.min(free.saturating_add(stored) / 4);

@@ -14,6 +14,7 @@ use tokio::sync::{mpsc, watch};
 use crate::collector::Errand;
 use crate::follow::Targets;
 use crate::scribe::Options;
+use crate::tiers::Desk;
 
 /// In the data folder.
 pub const FOLDER: &str = "logs";
@@ -86,6 +87,7 @@ pub(crate) struct Shared {
     pub reload_problem: Mutex<Option<String>>,
     pub targets: Targets,
     pub options: Options,
+    pub tiers: Desk,
 }
 
 /// What a name counts for against the limit on categories, which so bounds their memory too.

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
 
+use roundhouse_formats::stored::catalog::Home;
 use roundhouse_io::log::LogMeters;
 
 use crate::category::Category;
 use crate::settings::locked;
-use crate::{Collector, Logs};
+use crate::{Collector, Cost, Logs, SavedStatus};
 
 /// Since the server started.
 #[derive(Clone, Copy, Debug, Default)]
@@ -42,6 +43,8 @@ pub struct CategoryStatus {
     pub last_time: u64,
     pub is_kept: bool,
     pub segment_bytes: u64,
+    pub warm_bytes: u64,
+    pub cold_bytes: u64,
     /// What its slowest store has yet to take.
     pub backlog: u64,
     pub backlog_bytes: u64,
@@ -81,6 +84,8 @@ pub struct Status {
     pub connections: usize,
     pub denied_for_rate: u64,
     pub spool_bytes_lost: u64,
+    pub cost: Cost,
+    pub searches: Vec<SavedStatus>,
 }
 
 impl Status {
@@ -100,6 +105,8 @@ impl Logs {
             segment_bytes: shared.segment_bytes.load(Ordering::Relaxed),
             backlog_bytes_max: shared.settings.config.max_spool_size.0,
             connections: shared.connections.load(Ordering::Relaxed),
+            cost: self.cost(),
+            searches: self.saved_searches(),
             ..Status::default()
         };
         let mut destinations = BTreeMap::new();
@@ -119,6 +126,22 @@ impl Logs {
             }
         }
         all.categories.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        let catalog = self.shelf().catalog;
+        for category in &mut all.categories {
+            for pack in catalog.categories.get(&category.name).into_iter().flat_map(|it| it.iter())
+            {
+                let is_cold = pack.home == Home::Bucket;
+                *if is_cold { &mut category.cold_bytes } else { &mut category.warm_bytes } +=
+                    pack.bytes;
+            }
+        }
+        if let problem @ Some(_) = locked(&shared.tiers.problem).clone() {
+            let name = String::from("the warm and cold tiers");
+            destinations.insert(
+                name.clone(),
+                DestinationStatus { name, problem, detour: None, is_quiet: false },
+            );
+        }
         Status { destinations: destinations.into_values().collect(), ..all }
     }
 }
@@ -137,6 +160,8 @@ impl Collector {
                 last_time: state.last_time,
                 is_kept: state.is_kept(),
                 segment_bytes: state.segments.iter().map(|segment| segment.bytes).sum(),
+                warm_bytes: 0,
+                cold_bytes: 0,
                 backlog: end.offset.saturating_sub(slowest.offset),
                 backlog_bytes: end.bytes.saturating_sub(slowest.bytes),
                 consumers: state.consumers.clone().into_iter().collect(),

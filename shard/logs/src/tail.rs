@@ -8,11 +8,16 @@ use std::sync::Arc;
 
 use roundhouse_formats::stored::messages::{Block, Position, STAMP_BYTES, Stamp};
 
+/// A category with less than this share of its core's traffic gets blocks of a quarter the size.
+/// They shrink a little less, but many such blocks stay in the CPU's cache while they fill.
+const SMALL_SHARE: u64 = 128;
+
 /// What all the tails of one core share.
 #[derive(Default)]
 pub(crate) struct Pool {
     pub block_bytes: usize,
     pub used_bytes: Cell<usize>,
+    appended_bytes: Cell<u64>,
     scratch: Cell<Vec<u8>>,
     /// The body of the last block that was packed, which is still in the CPU's cache.
     spare: Cell<Vec<u8>>,
@@ -34,13 +39,17 @@ pub(crate) struct Tail {
     pub used_bytes: usize,
     /// The stamp in force, while the last block still takes messages.
     open: Option<Stamp>,
+    /// The size of the last block, and what the pool had seen when that was opened.
+    block_bytes: usize,
+    opened_at: u64,
     pub end: Position,
 }
 
 impl Tail {
     pub fn new(pool: Rc<Pool>, end: Position) -> Self {
-        let blocks = VecDeque::new();
-        Self { pool, blocks, packed: 0, packed_bytes: 0, used_bytes: 0, open: None, end }
+        let (blocks, block_bytes) = (VecDeque::new(), pool.block_bytes);
+        let (packed, packed_bytes, used_bytes, open, opened_at) = Default::default();
+        Self { pool, blocks, packed, packed_bytes, used_bytes, open, block_bytes, opened_at, end }
     }
 
     pub fn start(&self) -> Position {
@@ -55,8 +64,9 @@ impl Tail {
     /// With `packs`, a block is compressed as soon as it is full.
     #[inline]
     pub fn append(&mut self, stamp: Stamp, count: u64, entries: &[u8], packs: bool) {
-        let (wanted, block_bytes) = (STAMP_BYTES + entries.len(), self.pool.block_bytes);
-        let is_full = |(_, last): &(_, Arc<Block>)| last.body.len() + wanted > block_bytes;
+        let wanted = STAMP_BYTES + entries.len();
+        self.pool.appended_bytes.update(|total| total + wanted as u64);
+        let is_full = |(_, last): &(_, Arc<Block>)| last.body.len() + wanted > self.block_bytes;
         if self.open.is_none() || self.blocks.back().is_some_and(is_full) {
             self.open_block(packs);
         }
@@ -65,7 +75,7 @@ impl Tail {
         let block = Arc::make_mut(block);
         if block.body.capacity() < block.body.len() + wanted {
             // Doubling would leave most blocks half empty.
-            let room = (4 * (block.body.len() + wanted)).min(block_bytes);
+            let room = (4 * (block.body.len() + wanted)).min(self.block_bytes);
             block.body.reserve_exact(wanted.max(room.saturating_sub(block.body.len())));
         }
         block.extend((self.open.replace(stamp) != Some(stamp)).then_some(stamp), count, entries);
@@ -89,9 +99,17 @@ impl Tail {
             if packs {
                 self.pack_next();
             }
-            block.body = self.pool.spare.take();
-            block.body.reserve_exact(self.pool.block_bytes);
+            let traffic = self.pool.appended_bytes.get() - self.opened_at;
+            let is_small = traffic > SMALL_SHARE * self.block_bytes as u64;
+            self.block_bytes = self.pool.block_bytes / if is_small { 4 } else { 1 };
+            let spare = self.pool.spare.take();
+            block.body = if spare.capacity() == self.block_bytes {
+                spare
+            } else {
+                Vec::with_capacity(self.block_bytes)
+            };
         }
+        self.opened_at = self.pool.appended_bytes.get();
         self.account(0, block.body.capacity());
         self.blocks.push_back((self.end, Arc::new(block)));
     }
@@ -109,10 +127,10 @@ impl Tail {
         let (block, mut scratch) = (&mut self.blocks[self.packed].1, self.pool.scratch.take());
         let before = block.body.capacity();
         let block = Arc::make_mut(block);
-        // Among many categories the block has left the cache, and one pass fetches it fastest.
+        // Among many categories the block has left the nearest caches, and one pass fetches it fastest.
         std::hint::black_box(block.body.iter().step_by(64).fold(0, |all, byte| all | byte));
         let plain = block.pack(&mut scratch);
-        if let Some(mut plain) = plain.filter(|it| it.capacity() == self.pool.block_bytes) {
+        if let Some(mut plain) = plain.filter(|it| it.capacity() == self.block_bytes) {
             plain.clear();
             self.pool.spare.set(plain);
         }

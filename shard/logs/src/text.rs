@@ -35,6 +35,16 @@ impl FromStr for Start {
     }
 }
 
+/// A time or an age, as milliseconds since 1970.
+pub fn parse_time(text: &str) -> Result<u64, String> {
+    match text.parse() {
+        Ok(Start::Time(time)) => Ok(time),
+        _ => {
+            Err(format!("`{text}` is not a time such as 2026-03-09T14:05Z, or an age such as 15m"))
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Format {
     /// Each message, with a line end unless it has one.
@@ -53,15 +63,28 @@ pub struct Printer {
     format: Format,
     /// Most messages have the time of the one before.
     time: (u64, String),
+    /// Names the category on each line.
+    prefix: Vec<u8>,
 }
 
 impl Printer {
     pub fn new(format: Format) -> Self {
-        Self { format, time: (0, time_text(0)) }
+        Self { format, time: (0, time_text(0)), prefix: Vec::new() }
+    }
+
+    /// From now on each message comes with this category.
+    pub fn name(&mut self, category: &[u8]) {
+        let as_json = serde_json::Value::from(String::from_utf8_lossy(category));
+        self.prefix = match self.format {
+            Format::Lines => [category, b": "].concat(),
+            Format::Json => format!(r#""category":{as_json},"#).into(),
+        };
     }
 
     #[inline]
     pub fn print(&mut self, message: Message<'_>, out: &mut Vec<u8>) {
+        out.extend((self.format == Format::Json).then_some(b'{'));
+        out.extend_from_slice(&self.prefix);
         if self.format == Format::Lines {
             out.extend_from_slice(message.bytes);
             return out.extend((!message.bytes.ends_with(b"\n")).then_some(b'\n'));
@@ -69,7 +92,7 @@ impl Printer {
         if self.time.0 != message.stamp.time {
             self.time = (message.stamp.time, time_text(message.stamp.time));
         }
-        let written = write!(out, r#"{{"offset":{},"time":"{}","#, message.offset, self.time.1);
+        let written = write!(out, r#""offset":{},"time":"{}","#, message.offset, self.time.1);
         let written = written.and_then(|()| match str::from_utf8(message.bytes) {
             Ok(text) => {
                 out.extend_from_slice(br#""message":"#);

@@ -23,11 +23,16 @@ const PIECE_BYTES: usize = 256 << 10;
 /// load it and go on.
 const GRACE: Duration = Duration::from_secs(60);
 /// All that a copy fills, within the data folder.
-const DIRS: [&str; 5] = ["wal", "snapshots", "logs/wal", "logs/snapshots", "logs/segments"];
+const DIRS: [&str; 6] =
+    ["wal", "snapshots", "logs/wal", "logs/snapshots", "logs/segments", "logs/warm"];
 
 /// Of the spaces' folder and of the logs', in that order.
 pub(crate) fn roots(data: &Path) -> [PathBuf; 2] {
     [data.into(), data.join(roundhouse_logs::FOLDER)]
+}
+
+fn catalog_name() -> PathBuf {
+    Path::new(roundhouse_logs::FOLDER).join(roundhouse_logs::PackPin::CATALOG)
 }
 
 pub(crate) async fn send(core: &Rc<Core>, hub: &Hub, link: &mut Link<Accepted>) -> Outcome {
@@ -36,6 +41,7 @@ pub(crate) async fn send(core: &Rc<Core>, hub: &Hub, link: &mut Link<Accepted>) 
         return link.send_record(&hub.standing()).await;
     };
     let (pins, segments) = (hub.folders().map(|it| it.retention.pin()), hub.logs.pin_segments());
+    let (packs, logs) = (hub.logs.pin_packs().await, Path::new(roundhouse_logs::FOLDER));
     let (mut manifests, mut ends, mut files) = (Vec::new(), Vec::new(), Vec::new());
     for (folder, is_journal) in hub.folders().into_iter().zip([false, true]) {
         let (mut manifest, mut cut) = folder.manifest_with(|| lanes.cut()).await;
@@ -61,13 +67,22 @@ pub(crate) async fn send(core: &Rc<Core>, hub: &Hub, link: &mut Link<Accepted>) 
     }
     link.send_record(&standing).await?;
     for (path, bytes) in files {
-        send_file(io, hub.root(), path, bytes - bytes % BLOCK_BYTES as u64, link).await?;
+        let name = path.strip_prefix(hub.root()).expect("it is in the folder");
+        send_file(io, &path, name, bytes - bytes % BLOCK_BYTES as u64, link).await?;
+    }
+    for (path, name, bytes) in packs.files() {
+        send_file(io, &path, &logs.join(name), bytes, link).await?;
+    }
+    let (path, catalog) = (catalog_name().display().to_string(), packs.catalog());
+    link.send_record(&Piece::File { path, bytes: catalog.len() as u64 }).await?;
+    for piece in catalog.chunks(PIECE_BYTES) {
+        link.send(Kind::Bytes, piece).await?;
     }
     link.send_record(&Piece::End).await?;
     for manifest in manifests {
         link.send(Kind::Bytes, &manifest.encode()).await?;
     }
-    drop(segments);
+    drop((segments, packs));
     let grace = io.sleep(GRACE + (io.now() - began));
     core.spawn(async move {
         grace.await;
@@ -79,13 +94,13 @@ pub(crate) async fn send(core: &Rc<Core>, hub: &Hub, link: &mut Link<Accepted>) 
 
 async fn send_file(
     io: &Io,
-    root: &Path,
-    path: PathBuf,
+    path: &Path,
+    name: &Path,
     bytes: u64,
     link: &mut Link<Accepted>,
 ) -> Outcome {
-    let name = path.strip_prefix(root).expect("it is in the folder").to_string_lossy().into_owned();
-    let mut reader = FileReader::new(File::open(io, path, Access::Read).await?, 0..bytes);
+    let name = name.display().to_string();
+    let mut reader = FileReader::new(File::open(io, path.into(), Access::Read).await?, 0..bytes);
     link.send_record(&Piece::File { path: name, bytes: reader.remaining() }).await?;
     while reader.remaining() > 0 {
         let piece = reader.peek(PIECE_BYTES).await?;
@@ -181,7 +196,8 @@ async fn receive_file(
     bytes: u64,
     link: &mut Link<Dialed>,
 ) -> Outcome {
-    if name.file_name().is_none() || !DIRS.iter().any(|dir| name.parent() == Some(Path::new(dir))) {
+    let is_in = |dir: &&str| name.file_name().is_some() && name.parent() == Some(Path::new(dir));
+    if !DIRS.iter().any(is_in) && name != catalog_name() {
         return refused(format!("it sent {name:?}, which is no file of a data folder"));
     }
     let mut writer = FileWriter::new(File::open(io, data.join(name), Access::Create).await?);

@@ -49,6 +49,10 @@ async fn watch(alerts: Alerts, data: PathBuf, logs: Logs, period: Duration) {
         alerts.set(Kind::SpoolNearlyFull, spools.collect());
         alerts.set(Kind::DiskNearlyFull, Vec::from_iter(disk_problem(&alerts, &data, &status)));
 
+        let searches = status.searches.iter();
+        let found = searches.filter_map(|it| Some(Problem::new(&it.search.name, it.problem()?)));
+        alerts.set(Kind::SearchMatches, found.collect());
+
         let lost =
             status.spool_bytes_lost - std::mem::replace(&mut lost_before, status.spool_bytes_lost);
         if lost > 0 {

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use roundhouse_formats::stored::category::{CategoryState, Segment};
 use roundhouse_formats::stored::journal::Record;
 use roundhouse_formats::stored::messages::Block;
-use roundhouse_io::folder::{self, Folder};
+use roundhouse_io::folder::{self, Folder, Setback};
 use roundhouse_io::log::LogReader;
 use roundhouse_io::{At, Fault, Io};
 pub use salvage::salvage;
@@ -20,6 +20,7 @@ use crate::recovery::{in_order, read_states, replay_batch, segment_sizes, verify
 use crate::segments::SegmentReader;
 use crate::settings::FOLDER;
 use crate::tail::Pool;
+use crate::tiers::{self, Shelf};
 
 const READ_BYTES: u64 = 4 << 20;
 
@@ -36,7 +37,10 @@ pub struct Verdict {
 }
 
 /// Keeps damage in `found`. Any other fault says nothing about the data, and is passed on.
-fn note<T>(found: &mut Vec<Fault>, result: Result<T, Fault>) -> Result<Option<T>, Fault> {
+pub(crate) fn note<T>(
+    found: &mut Vec<Fault>,
+    result: Result<T, Fault>,
+) -> Result<Option<T>, Fault> {
     match result {
         Err(damage @ Fault::Damaged { .. }) => {
             found.push(damage);
@@ -144,7 +148,14 @@ pub async fn check(io: &Io, data: &Path) -> Result<Verdict, Fault> {
             verdict.messages += state.committed.offset - state.first();
         }
     }
+    let mut in_packs = Vec::new();
+    if let Some(shelf) = note(damage, Shelf::open(io, folder.root()).await)? {
+        in_packs = tiers::check(io, &shelf, damage).await?;
+        verdict.files += shelf.warm_packs().count();
+        verdict.bytes += shelf.warm_packs().map(|pack| pack.bytes).sum::<u64>();
+    }
     verdict.starts = damage.is_empty();
+    damage.extend(in_packs);
     for segment in present {
         note(damage, read_segment(io, &folder, segment).await)?;
         (verdict.files, verdict.bytes) = (verdict.files + 1, verdict.bytes + segment.bytes);
@@ -157,5 +168,8 @@ pub async fn restore(io: &Io, backup: &Path, data: &Path) -> Result<u64, Fault> 
     let Some(folder) = open(io, backup).await? else { return Ok(0) };
     let (states, to) = (read_checkpoints(io, &folder, &mut Vec::new()).await?, data.join(FOLDER));
     let bytes = copy_segments(io, &folder, &Vec::from_iter(states.into_values()), &to).await?;
-    Ok(bytes + folder.copy(io, &folder.manifest().await, &to).await?)
+    let packs = tiers::copy(io, &Shelf::open(io, folder.root()).await?, &to).await;
+    Ok(bytes
+        + packs.map_err(Setback::into_fault)?
+        + folder.copy(io, &folder.manifest().await, &to).await?)
 }

@@ -7,16 +7,17 @@ use roundhouse_formats::stored::category::{CategoryState, Segment};
 use roundhouse_formats::stored::journal::Record;
 use roundhouse_formats::stored::messages::Block;
 use roundhouse_formats::stored::segment::{Place, SegmentHeader};
-use roundhouse_io::folder::Folder;
+use roundhouse_io::folder::{Folder, Setback};
 use roundhouse_io::stream::FileWriter;
 use roundhouse_io::{Access, Blocks, Fault, File, Io};
 
 use super::{READ_BYTES, States, is_whole, note, open, read_checkpoints, read_journals};
 use crate::backup::{make_dirs, write_store};
-use crate::category::{State, is_needed};
+use crate::category::{State, is_needed, merged};
 use crate::recovery::{Sizes, segment_sizes};
 use crate::segments::{self, SegmentReader};
 use crate::settings::{FOLDER, shown};
+use crate::tiers;
 
 const SEGMENT_BYTES: u64 = 128 << 20;
 
@@ -31,6 +32,12 @@ pub async fn salvage(io: &Io, data: &Path, new_data: &Path) -> Result<Vec<String
     sizes.keys().for_each(|&id| folder.skip_file_id(id));
     if !damage.is_empty() {
         adopt_unlisted(io, &folder, &sizes, &mut states).await?;
+    }
+    let shelf = tiers::salvage(io, folder.root(), &mut losses).await?;
+    for name in shelf.catalog.categories.keys() {
+        states
+            .entry(name.clone())
+            .or_insert_with(|| CategoryState { name: name.clone(), ..Default::default() });
     }
     let replay = |state: &mut State, record: Record<'_>, batch| {
         if let Record::Run(run) = &record {
@@ -64,12 +71,15 @@ pub async fn salvage(io: &Io, data: &Path, new_data: &Path) -> Result<Vec<String
         }
         copy.close().await?;
         (state.segments, state.stored) = (copy.done, category.state.borrow().tail.end);
-        state.stored.offset = state.stored.offset.max(state.segments.last().map_or(0, |it| it.end));
+        let packs = shelf.catalog.of(&state.name);
+        let found = state.segments.iter().map(|it| it.first..it.end);
+        let found = merged(found.chain(packs.iter().map(|it| it.offsets.clone())).collect());
+        state.stored.offset = state.stored.offset.max(found.last().map_or(0, |it| it.end));
         if state.standing.kept.is_empty() && state.standing.cursors.is_empty() {
             state.standing.kept.push(0..u64::MAX);
         }
-        let ends = [0].into_iter().chain(state.segments.iter().map(|it| it.end));
-        let starts = state.segments.iter().map(|it| it.first).chain([state.stored.offset]);
+        let ends = [0].into_iter().chain(found.iter().map(|it| it.end));
+        let starts = found.iter().map(|it| it.start).chain([state.stored.offset]);
         for (first, end) in
             ends.zip(starts).filter(|(a, b)| a < b && is_needed(&state.standing, *a..*b))
         {
@@ -77,6 +87,7 @@ pub async fn salvage(io: &Io, data: &Path, new_data: &Path) -> Result<Vec<String
         }
         saved.push(state);
     }
+    tiers::copy(io, &shelf, &to).await.map_err(Setback::into_fault)?;
     write_store(io, &folder, saved, &to).await.map(|_| losses)
 }
 
@@ -98,7 +109,14 @@ async fn adopt_unlisted(
         };
         let new = || CategoryState { name: header.category.clone(), ..Default::default() };
         let state = states.entry(header.category.clone()).or_insert_with(new);
-        state.segments.push(Segment { id, first: 0, end: u64::MAX, last_time: 0, bytes });
+        state.segments.push(Segment {
+            id,
+            first: 0,
+            end: u64::MAX,
+            first_time: 0,
+            last_time: 0,
+            bytes,
+        });
     }
     Ok(())
 }
@@ -141,11 +159,10 @@ impl Copy<'_> {
         }
         let place = |id| Place { store: self.folder.store, segment: id };
         if self.open.is_none() {
-            let (id, first) = (self.folder.new_file_id(), block.head.first);
+            let id = self.folder.new_file_id();
             let file = File::open(self.io, segments::path(self.to, id), Access::Create).await?;
             SegmentHeader { place: place(id), category: self.name.into() }.append(&mut frames);
-            self.open =
-                Some((Segment { id, first, end, last_time: 0, bytes: 0 }, FileWriter::new(file)));
+            self.open = Some((Segment::starting_with(id, &block.head), FileWriter::new(file)));
         }
         let (segment, writer) = self.open.as_mut().expect("opened above");
         place(segment.id).append_block(block, &mut frames);

@@ -109,20 +109,29 @@ impl Collector {
     }
 
     async fn write(&self, category: &Category, mut buffer: Blocks) -> Result<Blocks, Fault> {
-        let blocks = self.blocks_to_write(category).await;
-        let Some((first, last)) = blocks.first().zip(blocks.last()) else { return Ok(buffer) };
-        let (folder, first) = (&self.shared.folder, first.head.first);
-        let continues =
-            |it: &Segment| it.end == first && it.bytes < self.shared.settings.segment_bytes;
-        let old = category.state.borrow().segments.last().copied().filter(continues);
-        let (id, start) = old.map_or_else(|| (folder.new_file_id(), 0), |it| (it.id, it.bytes));
+        let mut blocks = self.blocks_to_write(category).await;
+        let Some(head) = blocks.first().map(|block| &block.head) else { return Ok(buffer) };
+        let (folder, rollover) = (&self.shared.folder, self.rollover(&category.name));
+        let old = category.state.borrow().open_segment(rollover, head.first_time);
+        let mut segment = old.unwrap_or_else(|| Segment::starting_with(folder.new_file_id(), head));
+        let (id, start) = (segment.id, segment.bytes);
+        let fitting = blocks.iter().take_while(|block| {
+            let fits = block.head.first == segment.end
+                && !rollover.closes(&segment, block.head.first_time);
+            if fits {
+                (segment.end, segment.last_time) = (block.head.end, block.head.last_time);
+                segment.bytes += (BLOCK_HEAD_BYTES + block.body.len()) as u64;
+            }
+            fits
+        });
+        let count = fitting.count();
+        blocks.truncate(count);
         let (place, path) =
             (Place { store: folder.store, segment: id }, super::path(folder.root(), id));
         let written = async {
             let access = if start == 0 { Access::Create } else { Access::Overwrite };
             let file = File::open(&self.io, path.clone(), access).await?;
-            let framed = blocks.iter().map(|block| BLOCK_HEAD_BYTES + block.body.len());
-            let room = framed.sum::<usize>() + category.name.len() + 256;
+            let room = (segment.bytes - start) as usize + category.name.len() + 256;
             buffer.resize(0);
             buffer.append(room + file.block_bytes() as usize, |out| {
                 if start == 0 {
@@ -140,11 +149,11 @@ impl Collector {
             let _ = self.io.remove(&path).await;
         }
         let (buffer, mut state) = (written?, category.state.borrow_mut());
-        let (end, last_time, len) = (last.head.end, last.head.last_time, buffer.len() as u64);
+        let len = buffer.len() as u64;
         // A checkpoint leaves alone the last segment of a category that is being written.
-        let first = state.segments.pop_if(|it| it.id == id).map_or(first, |old| old.first);
-        state.segments.push(Segment { id, first, end, last_time, bytes: start + len });
-        state.tail.drop_while(|offsets| offsets.end <= end);
+        state.segments.pop_if(|old| old.id == id);
+        state.segments.push(Segment { bytes: start + len, ..segment });
+        state.tail.drop_while(|offsets| offsets.end <= segment.end);
         self.shared.segment_bytes.fetch_add(len, Ordering::Relaxed);
         Ok(buffer)
     }

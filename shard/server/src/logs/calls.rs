@@ -1,9 +1,14 @@
 //! The functions that `roundhouse log` calls.
 
+use std::time::Duration;
+
 use roundhouse_formats::msgpack::Value;
-use roundhouse_formats::{Code, Error, Result, refuse};
+use roundhouse_formats::{Code, Error, Result, refuse, tuple};
 use roundhouse_logs::text::time_text;
-use roundhouse_logs::{CategoryStatus, Failure, Logs, Query, Start, Verdict};
+use roundhouse_logs::{
+    Attach, CategoryStatus, Cost, Failure, Logs, Move, Query, Search, Start, Tier, TierCost,
+    Verdict,
+};
 use roundhouse_spaces::schema::Right;
 
 /// `allows` checks a right of the caller.
@@ -15,7 +20,8 @@ pub async fn call(
 ) -> Result<Value> {
     let malformed = || Code::ILLEGAL_PARAMS.because("The arguments do not fit this log function");
     let bytes = |at: usize| arguments[at].as_slice().map(Vec::from).ok_or_else(malformed);
-    allows(if [&b"send"[..], b"trim"].contains(&name) { Right::WRITE } else { Right::READ })?;
+    let only_reads = [&b"read"[..], b"commit", b"list", b"names", b"search"].contains(&name);
+    allows(if only_reads { Right::READ } else { Right::WRITE })?;
     Ok(match name {
         b"send" => {
             let (category, mut call) = (bytes(0)?, logs.call(0));
@@ -42,6 +48,34 @@ pub async fn call(
             let before = Start::from_value(&arguments[1]).ok_or_else(malformed)?;
             logs.trim(bytes(0)?, before).await.map_err(as_error)?.into()
         }
+        b"search" => {
+            let search = Search::from_value(arguments).ok_or_else(malformed)?;
+            logs.search(search).await.map_err(as_error)?.into_value()
+        }
+        b"move" => {
+            let names = arguments[0].as_array().ok_or_else(malformed)?.iter();
+            let categories =
+                names.map(|name| name.as_slice().map(Vec::from)).collect::<Option<_>>();
+            let to = match (arguments[1].as_str(), arguments[2].as_u64().map(Duration::from_millis))
+            {
+                (None, _) => None,
+                (Some("warm"), Some(age)) => Some((Tier::Warm, age)),
+                (Some("cold"), Some(age)) => Some((Tier::Cold, age)),
+                _ => return Err(malformed()),
+            };
+            let order = Move { categories: categories.ok_or_else(malformed)?, to };
+            let moved = logs.move_now(order).await.map_err(as_error)?;
+            tuple![moved.packed_messages, moved.uploaded_bytes, moved.deleted_messages]
+        }
+        b"attach" => {
+            let (writer, takes_over) =
+                (arguments[0].as_u64(), arguments[2].as_bool() == Some(true));
+            allows(if takes_over { Right::DROP } else { Right::WRITE })?;
+            let attach = Attach { writer, prefix: bytes(1)?, takes_over };
+            let done = logs.attach(attach).await.map_err(as_error)?;
+            tuple![done.packs, done.messages, Value::from_iter(done.problems)]
+        }
+        b"names" => logs.status().await.categories.into_iter().map(|it| it.name).collect(),
         b"list" => list(logs).await,
         _ => refuse!(NO_SUCH_PROC, "There is no such log function"),
     })
@@ -68,6 +102,8 @@ pub(super) async fn list(logs: &Logs) -> Value {
             ),
             ("kept", category.is_kept.into()),
             ("segment_bytes", category.segment_bytes.into()),
+            ("warm_bytes", category.warm_bytes.into()),
+            ("cold_bytes", category.cold_bytes.into()),
             ("backlog", category.backlog.into()),
             ("backlog_bytes", category.backlog_bytes.into()),
             ("consumers", Value::Map(consumers.collect())),
@@ -75,4 +111,31 @@ pub(super) async fn list(logs: &Logs) -> Value {
         Value::Map(fields.map(|(name, value)| (name.into(), value)).into())
     };
     logs.status().await.categories.iter().map(describe).collect()
+}
+
+/// A row for each tier, and one for all together.
+pub fn cost_table(logs: &Logs) -> Value {
+    let Cost { currency, tiers } = logs.cost();
+    let add = |all: TierCost, tier: &TierCost| TierCost {
+        name: "all",
+        bytes: all.bytes + tier.bytes,
+        puts: all.puts + tier.puts,
+        gets: all.gets + tier.gets,
+        price: all.price + tier.price,
+        ssd_price: all.ssd_price + tier.ssd_price,
+    };
+    let money = |price: f64| Value::from((price * 100.0).round() / 100.0);
+    let describe = |tier: TierCost| {
+        let fields = [
+            ("log_tier", tier.name.into()),
+            ("stored_bytes", tier.bytes.into()),
+            ("puts", tier.puts.into()),
+            ("gets", tier.gets.into()),
+            ("monthly_price", money(tier.price)),
+            ("on_ssd", money(tier.ssd_price)),
+            ("currency", currency.as_str().into()),
+        ];
+        Value::Map(fields.map(|(name, value)| (name.into(), value)).into())
+    };
+    tiers.into_iter().chain([tiers.iter().fold(TierCost::default(), add)]).map(describe).collect()
 }

@@ -6,7 +6,7 @@ use axum::Router;
 use axum::body::{Body, Bytes, to_bytes};
 use axum::extract::{Query as Parameters, Request, State};
 use axum::http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
-use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::http::{HeaderMap, HeaderName, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, put};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -20,12 +20,12 @@ use super::login::Logins;
 /// A follower's login is checked again this often.
 const FOLLOW_WAIT: Duration = Duration::from_secs(10);
 
-type Answer = Result<Response, Response>;
+pub(super) type Answer = Result<Response, Response>;
 
 #[derive(Clone)]
-struct Context {
-    logs: Logs,
-    logins: Logins,
+pub(super) struct Context {
+    pub logs: Logs,
+    pub logins: Logins,
 }
 
 pub fn routes(logs: Logs, logins: Logins) -> Router {
@@ -35,6 +35,8 @@ pub fn routes(logs: Logs, logins: Logins) -> Router {
         .route("/logs/", category.clone())
         .route("/logs/{category}", category)
         .route("/logs/{category}/consumers/{name}", put(commit).delete(forget))
+        .route("/search", get(super::search::search))
+        .route("/search/saved", get(super::search::saved))
         .with_state(Context { logs: logs.clone(), logins: logins.clone() })
         .merge(crate::inputs::routes(logs, logins))
 }
@@ -48,11 +50,11 @@ fn refuse(status: StatusCode, cause: impl std::fmt::Display) -> Response {
     (status, [(X_CONTENT_TYPE_OPTIONS, "nosniff")], format!("{cause}\n")).into_response()
 }
 
-fn bad(cause: impl std::fmt::Display) -> Response {
+pub(super) fn bad(cause: impl std::fmt::Display) -> Response {
     refuse(StatusCode::BAD_REQUEST, cause)
 }
 
-fn failed(failure: Failure) -> Response {
+pub(super) fn failed(failure: Failure) -> Response {
     let status = match failure {
         Failure::NoCategory(_) => StatusCode::NOT_FOUND,
         Failure::Invalid(_) => StatusCode::BAD_REQUEST,
@@ -61,9 +63,15 @@ fn failed(failure: Failure) -> Response {
     refuse(status, failure)
 }
 
-fn json(value: impl serde::Serialize) -> Answer {
+pub(super) fn json(value: impl serde::Serialize) -> Answer {
     let text = serde_json::to_string(&value).expect("the keys are strings") + "\n";
     Ok(([(CONTENT_TYPE, "application/json")], text).into_response())
+}
+
+pub(super) fn head_for(format: Format) -> [(HeaderName, &'static str); 2] {
+    let kind =
+        if format == Format::Json { "application/x-ndjson" } else { "text/plain; charset=utf-8" };
+    [(CONTENT_TYPE, kind), (X_CONTENT_TYPE_OPTIONS, "nosniff")]
 }
 
 async fn list(State(context): State<Context>, headers: HeaderMap) -> Answer {
@@ -119,18 +127,14 @@ async fn read(
             context.logs.read(query).await.map(|page| Some(page.next).map(|next| (page, next)))
         }
     });
-    let (format, kind) = match reading.json {
-        true => (Format::Json, "application/x-ndjson"),
-        false => (Format::Lines, "text/plain; charset=utf-8"),
-    };
+    let format = if reading.json { Format::Json } else { Format::Lines };
     let render = move |page: Page| async move {
         let mut out = Vec::new();
         page.print(end, &mut Printer::new(format), &mut out)?;
         Ok::<_, Failure>(Bytes::from(out))
     };
     let body = Body::from_stream(stream::iter([Ok(first)]).chain(later).and_then(render));
-    let head = [(CONTENT_TYPE, kind), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
-    Ok((head, [("roundhouse-offset", from)], body).into_response())
+    Ok((head_for(format), [("roundhouse-offset", from)], body).into_response())
 }
 
 #[derive(Deserialize)]

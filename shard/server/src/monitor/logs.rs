@@ -98,6 +98,7 @@ fn values(category: &CategoryStatus) -> [u64; OF_A_CATEGORY.len()] {
 }
 
 pub fn read(status: &Status, readings: &mut Readings) {
+    super::tiers::read(status, readings);
     let mut add = |name: &str, values: [u64; _]| {
         for (family, value) in OF_A_CATEGORY.into_iter().zip(values) {
             readings.add(family, &[name], value as f64);

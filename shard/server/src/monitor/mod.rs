@@ -10,6 +10,7 @@ mod overview;
 mod replication;
 mod routes;
 mod spaces;
+mod tiers;
 mod volumes;
 
 use roundhouse_perf::monitor::{Layout, Readings, Roster};
@@ -29,6 +30,7 @@ pub const LAYOUT: Layout = Layout {
         &cores::PAGE,
         &spaces::PAGE,
         &logs::PAGE,
+        &tiers::PAGE,
         &volumes::PAGE,
         &replication::PAGE,
     ],

@@ -79,6 +79,8 @@ impl Procedures {
                     .into_iter()
                     .chain(hub.iter().flat_map(|hub| crate::replication::describe(hub)));
                 let all = own.chain(database.run(async |core| core.status().await));
+                let tiers = self.logs.borrow().as_ref().map(crate::logs::cost_table);
+                let all = all.chain(tiers.map(|table| ("log_tiers", table)));
                 Value::Map(all.map(|(name, value)| (name.into(), value)).collect())
             }
             name => refuse!(

@@ -1,5 +1,9 @@
 //! `roundhouse log`
 
+mod export;
+mod search;
+mod tiers;
+
 use std::ffi::OsString;
 use std::io::{Read, Write, stdin, stdout};
 use std::os::unix::ffi::OsStringExt;
@@ -27,6 +31,14 @@ pub enum Args {
     Send(Send),
     /// Print a category's messages
     Read(Reading),
+    /// Find messages by words, phrases, regular expressions and JSON fields, in all tiers
+    Search(search::Args),
+    /// Write messages to compressed files in a folder or a bucket
+    Export(export::Args),
+    /// Move messages between tiers now
+    Move(tiers::Move),
+    /// Take in the cold logs that another server left in the bucket
+    Attach(tiers::Attach),
     /// List the categories, with their offsets, backlogs and consumers
     List {
         #[command(flatten)]
@@ -35,7 +47,7 @@ pub enum Args {
         #[arg(long)]
         json: bool,
     },
-    /// Delete a category's old messages from the built-in store
+    /// Delete a category's old messages from the built-in store, in all tiers
     Trim {
         category: OsString,
         /// An offset, `end`, a time such as 2026-03-09T14:05Z, or an age such as 30d
@@ -91,10 +103,19 @@ fn call(client: &mut Client, function: &str, arguments: &Value) -> Result<Value>
     values.pop().context("the server's reply is empty")
 }
 
+fn read_page(client: &mut Client, query: &Query) -> Result<Page> {
+    let page = Page::from_value(call(client, "read", &query.to_value())?);
+    page.context("the server's reply is not a page of messages")
+}
+
 pub fn run(args: Args) -> Result<()> {
     match args {
         Args::Send(args) => send(args),
         Args::Read(args) => read(args),
+        Args::Search(args) => search::run(args),
+        Args::Export(args) => export::run(args),
+        Args::Move(args) => tiers::start_move(args),
+        Args::Attach(args) => tiers::attach(args),
         Args::List { target, json } => {
             let list = call(&mut target.connect()?, "list", &tuple![])?;
             let text = if json {
@@ -177,8 +198,7 @@ fn read(args: Reading) -> Result<()> {
     let fetcher = std::thread::spawn(move || -> Result<()> {
         let (mut end, mut left) = (u64::MAX, args.limit.unwrap_or(u64::MAX));
         loop {
-            let page = Page::from_value(call(&mut client, "read", &query.to_value())?);
-            let page = page.context("the server's reply is not a page of messages")?;
+            let page = read_page(&mut client, &query)?;
             end = if args.follow { end } else { end.min(page.end) };
             let next = page.next.min(page.from.saturating_add(left)).min(end.max(page.from));
             (query.start, left) = (Start::Offset(next), left - (next - page.from));
