@@ -66,6 +66,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    // A huge page for each thread would be most of the agent's memory. A sandbox may refuse this.
+    let _ = nix::sys::prctl::set_thp_disable(true);
     let mut config = match &args.config {
         Some(path) => read_config(path).with_context(|| path.display().to_string())?,
         None => Tail::default(),

@@ -15,6 +15,7 @@ fn half_a_line_waits_for_its_rest_across_a_restart() {
     std::thread::sleep(Duration::from_millis(700));
     site.kill();
     site.run_once();
+    assert!(site.log().contains("the last 3 bytes of"));
     site.append("app.log", "ond\n");
     site.finish_with(&["first", "second"]);
 }

@@ -27,7 +27,7 @@ const STOP_TIME_MAX: Duration = Duration::from_secs(3);
 const UNPACKERS_MAX: usize = 4;
 
 pub enum Event {
-    Acknowledged(u64),
+    Acknowledged(Call),
     Refused(String),
     /// This many changes are durable.
     Recorded(usize),
@@ -188,7 +188,7 @@ impl Follower {
         let first = self.events.recv_timeout(until.saturating_duration_since(Instant::now()));
         for event in first.into_iter().chain(self.events.try_iter()) {
             match event {
-                Event::Acknowledged(id) => self.outbox.acknowledge(id),
+                Event::Acknowledged(call) => self.outbox.acknowledge(call),
                 Event::Refused(category) => self.outbox.refuse(category),
                 Event::Recorded(count) => self.progress.unrecorded -= count,
                 Event::Stop => self.progress.is_stopping = true,
@@ -211,6 +211,12 @@ impl Follower {
         let deadline = Instant::now() + STOP_TIME_MAX;
         while self.progress.unrecorded > 0 && Instant::now() < deadline {
             self.wait(deadline);
+        }
+        let is_done = once && !self.progress.is_stopping;
+        let held = self.roster.streams().filter(|it| it.held_at.is_some() && it.has_unread());
+        for stream in held.filter(|_| is_done) {
+            let (path, bytes) = (stream.path(), stream.log.size - stream.log.offset);
+            tracing::warn!("the last {bytes} bytes of {path:?} have no line end, and wait for one");
         }
         self.alerts.flush(STOP_TIME_MAX);
         if let Some(problem) = self.roster.problems().first().filter(|_| once) {

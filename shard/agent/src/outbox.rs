@@ -10,6 +10,7 @@ use crate::sender::Call;
 
 /// What one checkpoint write covers, at full speed.
 const TURN_BYTES: usize = 768 << 10;
+const LONG_FRAME_BYTES: usize = TURN_BYTES + (16 << 10);
 const WINDOW_BYTES: usize = 6 << 20;
 /// The window plus the calls of categories that the server refuses, which others need not await.
 const HELD_BYTES_MAX: usize = 24 << 20;
@@ -45,6 +46,8 @@ pub struct Outbox {
     loads: HashMap<String, Load>,
     refused: HashSet<String>,
     acknowledged: Vec<u64>,
+    /// Long frames that are used again while calls follow each other, since new pages cost faults.
+    spares: Vec<Vec<u8>>,
 }
 
 impl Outbox {
@@ -95,7 +98,8 @@ impl Outbox {
     ) -> usize {
         let (name, mut draft) = self.drafts.remove_entry(category).unwrap_or_else(|| {
             let is_long = backlog > TURN_BYTES as u64 && self.draft_bytes == 0;
-            let frame = Vec::with_capacity(if is_long { TURN_BYTES + (16 << 10) } else { 0 });
+            let long = || self.spares.pop().unwrap_or_else(|| Vec::with_capacity(LONG_FRAME_BYTES));
+            let frame = is_long.then(long).unwrap_or_default();
             let origin = Origin { producer: Some(self.producer), follows: false };
             (category.into(), Draft { call: LogCall::reusing(frame, origin), runs: Vec::new() })
         });
@@ -145,10 +149,17 @@ impl Outbox {
         Call { id: batch.id, category, frame }
     }
 
-    pub fn acknowledge(&mut self, id: u64) {
+    pub fn acknowledge(&mut self, Call { id, frame, .. }: Call) {
         let Pending { category, bytes, .. } = self.pending.remove(&id).expect("it was sealed here");
         self.acknowledged.push(id);
         self.pending_bytes -= bytes;
+        if self.pending.is_empty() {
+            self.spares.clear();
+        } else if frame.capacity() == LONG_FRAME_BYTES
+            && self.spares.len() < WINDOW_BYTES / TURN_BYTES
+        {
+            self.spares.push(frame);
+        }
         self.refused.remove(&category);
         let load = self.loads.get_mut(&category).expect("it was counted when sealed");
         (load.calls, load.bytes) = (load.calls - 1, load.bytes - bytes);

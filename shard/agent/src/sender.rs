@@ -148,7 +148,7 @@ impl Courier {
             let call = self.in_flight.pop_front().expect("a reply was owed");
             if verdict == Verdict::Ok {
                 self.refusals.remove(&call.category);
-                let _ = self.events.send(Event::Acknowledged(call.id));
+                let _ = self.events.send(Event::Acknowledged(call));
             } else {
                 if !std::mem::replace(&mut is_refusing, true) {
                     self.note_refusal(&call.category, verdict);
