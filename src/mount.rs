@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use roundhouse_files::mount::{self, Ending};
-use roundhouse_formats::config::{Address, BucketUrl, Compression, Mount, Size, Time};
+use roundhouse_formats::config::{Address, BucketUrl, Compression, DatabaseUrl, Mount, Size, Time};
 use roundhouse_io::process::{self, StopSignals};
 
 use crate::fs::Which;
@@ -17,6 +17,16 @@ pub struct Args {
     which: Which,
     #[command(flatten)]
     bucket: BucketArgs,
+    /// Share the volume, with its metadata in roundhouse://USER@HOST:PORT or
+    /// mysql://USER@HOST:PORT/DATABASE; the password may be in ROUNDHOUSE_META_PASSWORD
+    #[arg(long, value_name = "URL", env = "ROUNDHOUSE_META", hide_env_values = true)]
+    meta: Option<DatabaseUrl>,
+    /// Speak TLS to --meta, whose certificate must come from these PEM authorities
+    #[arg(long, value_name = "FILE", env = "ROUNDHOUSE_META_CA")]
+    meta_ca: Option<PathBuf>,
+    /// Show only this directory of the volume, which is made if it is missing
+    #[arg(long, value_name = "PATH", env = "ROUNDHOUSE_SUBDIR")]
+    subdir: Option<PathBuf>,
     /// The most that the cache takes on the local disk [default: 10GiB]
     #[arg(long, value_name = "SIZE", env = "ROUNDHOUSE_CACHE_SIZE")]
     cache_size: Option<Size>,
@@ -32,16 +42,16 @@ pub struct Args {
     /// The most bytes a second to upload [default: no limit]
     #[arg(long, value_name = "SIZE", env = "ROUNDHOUSE_UPLOAD_LIMIT")]
     upload_limit: Option<Size>,
-    /// How long a call waits for a failing bucket before it gives EIO [default: 10m]
+    /// How long a call waits for a failing bucket or database before it gives EIO [default: 10m]
     #[arg(long, value_name = "TIME", env = "ROUNDHOUSE_BUCKET_TIMEOUT")]
     bucket_timeout: Option<Time>,
-    /// How long other writers wait after this one has died [default: 15s]
+    /// How long other mounts wait after this one has died [default: 15s]
     #[arg(long, value_name = "TIME", env = "ROUNDHOUSE_LEASE")]
     lease: Option<Time>,
     /// Let other users in, as far as each file's permissions do
     #[arg(long, env = "ROUNDHOUSE_ALLOW_OTHER")]
     allow_other: bool,
-    /// Change nothing, here or in the bucket
+    /// Change no file
     #[arg(long, env = "ROUNDHOUSE_READ_ONLY")]
     read_only: bool,
     /// Serve the volume's metrics at this address, under /metrics
@@ -71,6 +81,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let settings = Mount {
         path: args.mountpoint,
         volume: args.which.volume,
+        meta: args.meta,
+        meta_ca: args.meta_ca,
+        subdir: args.subdir.unwrap_or_default(),
         cache_size: args.cache_size.unwrap_or(usual.cache_size),
         buffer_size: args.buffer_size.unwrap_or(usual.buffer_size),
         compression: args.compression.unwrap_or(usual.compression),

@@ -6,6 +6,7 @@ pub mod cache;
 pub mod client;
 pub mod connection;
 pub mod coroutine;
+pub mod database;
 pub mod datagram;
 pub mod etcd;
 pub mod executor;

@@ -66,6 +66,12 @@ pub fn provider() -> Arc<CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
+/// For libraries that take the process's default.
+pub(crate) fn install_provider() {
+    // It fails only if it has been done already.
+    let _ = Arc::unwrap_or_clone(provider()).install_default();
+}
+
 fn versions<S: ConfigSide>(
     builder: ConfigBuilder<S, WantsVersions>,
 ) -> ConfigBuilder<S, WantsVerifier> {

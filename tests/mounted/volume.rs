@@ -29,7 +29,7 @@ fn a_power_cut_loses_no_closed_file() {
     let (scratch, seeds) = (scratch(), seeds(6));
     let [platter, point, folder] = ["platter", "point", "bucket"].map(|it| scratch.path().join(it));
     ext4::format(&platter, 512 << 20);
-    [&point, &folder].map(|it| fs::create_dir(it).unwrap());
+    [&point, &folder].into_iter().try_for_each(fs::create_dir).unwrap();
     let bucket = std::env::var("RIG_BUCKET").unwrap_or(format!("file://{}", folder.display()));
     let mount = |data: &Path| {
         let mut command = roundhouse();

@@ -1,5 +1,6 @@
 import contextlib
 
+import databases
 import mounts
 import pytest
 
@@ -27,3 +28,16 @@ def machine(minio, bucket):
 @pytest.fixture
 def mount(machine):
     return machine().start()
+
+
+@pytest.fixture(scope="session", params=["roundhouse", "mariadb"])
+def database(request):
+    with databases.Database(request.param) as database:
+        yield database
+
+
+@pytest.fixture
+def sharer(machine, database):
+    """Starts mounts of one new shared volume."""
+    options = database.new_volume()
+    return lambda *more: machine(*options, *more).start()

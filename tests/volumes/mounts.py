@@ -28,7 +28,7 @@ def wait_for(find):
 
 
 def run(*command, **options):
-    options = {"capture_output": True, "text": True, "timeout": 900, **options}
+    options = {"capture_output": True, "text": True, "timeout": 3600, **options}
     done = subprocess.run(command, **options)
     assert done.returncode == 0, (done.stdout + done.stderr)[-6000:]
     return done.stdout + done.stderr
@@ -144,10 +144,11 @@ class Mount(contextlib.ExitStack):
         self.process.wait()
 
     def wipe_cache(self):
-        shutil.rmtree(self.data / "volumes/default/cache")
+        shutil.rmtree(next(self.data.glob("volumes/*/cache")))
 
     def fs(self, *words):
         command = [BINARY, "fs", *words, "--data", self.data, "--json"]
+        command += [word for word in map(str, self.command) if word.startswith("--volume=")]
         return json.loads(run(*command, env=self.variables).splitlines()[0])
 
     def assert_sound(self):

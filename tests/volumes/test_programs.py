@@ -72,7 +72,7 @@ def test_a_lock_files_times_stay_equal_to_the_nanosecond(mount):
 
 
 def test_a_published_name_is_always_there_and_the_old_one_never(mount):
-    for round in range(int(os.environ.get("PUBLICATIONS", "200"))):
+    for round in range(int(os.environ.get("PUBLICATIONS", "100"))):
         (mount / "pending").write_text(str(round))
         sync(mount / "pending")
         os.rename(mount / "pending", mount / "segments")

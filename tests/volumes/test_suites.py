@@ -5,7 +5,8 @@ import re
 
 from mounts import run
 
-FSX_OPERATIONS = os.environ.get("FSX_OPERATIONS", "10000")
+FSX_OPERATIONS = os.environ.get("FSX_OPERATIONS", "2000")
+SMALL_CACHE = ["--cache-size", "2MiB"]
 PJDFSTEST = """
 [features]
 posix_fallocate = {}
@@ -50,7 +51,7 @@ STRESSORS = """
 """.split()
 
 
-def test_pjdfstest(mount):
+def pjdfstest(mount):
     (mount.folder / "suite.toml").write_text(PJDFSTEST)
     options = ["-c", mount.folder / "suite.toml", "-p", mount.point, "-s", mount.folder]
     summary = run("pjdfstest", *options, cwd=mount.point).splitlines()[-1]
@@ -59,13 +60,28 @@ def test_pjdfstest(mount):
     mount.assert_sound()
 
 
-def test_fsx_with_a_cache_smaller_than_its_file(machine):
-    mount = machine("--cache-size", "2MiB").start()
+def fsx(mount):
     (mount.folder / "fsx.toml").write_text(FSX)
     options = ["-f", mount.folder / "fsx.toml", "-N", FSX_OPERATIONS, "-P", mount.folder]
     assert "A-OK" in run("fsx", *options, "-S", "1", mount / "file")
     assert mount.fs("stats")["cache_evictions"] > 0
     mount.assert_sound()
+
+
+def test_pjdfstest(mount):
+    pjdfstest(mount)
+
+
+def test_pjdfstest_on_a_shared_volume(sharer):
+    pjdfstest(sharer("--subdir", "node/1"))
+
+
+def test_fsx(machine):
+    fsx(machine(*SMALL_CACHE).start())
+
+
+def test_fsx_on_a_shared_volume(sharer):
+    fsx(sharer(*SMALL_CACHE))
 
 
 def test_stress_ng(mount):

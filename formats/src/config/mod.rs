@@ -1,6 +1,7 @@
 //! The TOML configuration file.
 
 mod alerts;
+mod database;
 mod declarations;
 mod fronts;
 mod inputs;
@@ -18,6 +19,7 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, de};
 
 pub use alerts::{Alerts, SmtpTls};
+pub use database::{DatabaseUrl, Engine, Password};
 pub use declarations::{
     Declarations, GrantDeclaration, IndexDeclaration, Permission, SpaceDeclaration,
 };

@@ -1,13 +1,13 @@
 //! The settings of one mounted volume: a `[[mount]]` table, or the flags of `roundhouse mount`.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Component, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::{MIB, Size, Time};
+use super::{DatabaseUrl, MIB, Size, Time};
 
 /// Room for two whole objects, so that one can fill while the other is uploaded.
 const BUFFER_SIZE_MIN: u64 = 16 * MIB;
@@ -21,6 +21,12 @@ pub struct Mount {
     pub volume: VolumeName,
     /// `None` is the bucket of the last mount, or for a new volume a folder of its own.
     pub bucket: Option<BucketUrl>,
+    /// Makes the volume a shared one, whose metadata is there.
+    pub meta: Option<DatabaseUrl>,
+    /// The authorities of that database's certificate. Without them there is no TLS.
+    pub meta_ca: Option<PathBuf>,
+    /// The volume's directory that the mount shows.
+    pub subdir: PathBuf,
     pub cache_size: Size,
     /// The most data that waits for its upload.
     pub buffer_size: Size,
@@ -30,9 +36,9 @@ pub struct Mount {
     pub trash: Time,
     /// Bytes a second. Zero is no limit.
     pub upload_limit: Size,
-    /// How long a call waits for a failing bucket.
+    /// How long a call waits for a failing bucket or database.
     pub bucket_timeout: Time,
-    /// How long a silent writer keeps others out.
+    /// How long a silent mount keeps other writers out, or keeps its locks if it is shared.
     pub lease: Time,
     pub allow_other: bool,
     pub read_only: bool,
@@ -49,6 +55,9 @@ impl Default for Mount {
             path: PathBuf::new(),
             volume: VolumeName::default(),
             bucket: None,
+            meta: None,
+            meta_ca: None,
+            subdir: PathBuf::new(),
             cache_size: Size(10 << 30),
             buffer_size: Size(128 * MIB),
             compression: Compression::None,
@@ -85,7 +94,16 @@ impl Mount {
             "the lease must be from 1s to 1h"
         } else if self.bucket_timeout.0 < second {
             "the bucket timeout must be at least 1s"
-        } else if self.is_replicated && !matches!(self.bucket, Some(BucketUrl::S3 { .. })) {
+        } else if self.subdir.components().any(|part| part == Component::ParentDir) {
+            "the subdir is a path from the volume's root, without `..`"
+        } else if self.meta.is_some() && self.bucket.is_none() {
+            "a shared volume needs a bucket that all its machines reach"
+        } else if self.meta_ca.is_some() && self.meta.is_none() {
+            "the database's authorities are given, but no database"
+        } else if self.is_replicated
+            && self.meta.is_none()
+            && !matches!(self.bucket, Some(BucketUrl::S3 { .. }))
+        {
             return Err(format!(
                 "the volume `{}` keeps its objects in a folder, which cannot be replicated; give it an s3:// bucket",
                 self.volume
@@ -233,4 +251,4 @@ macro_rules! try_from_text {
     )*};
 }
 
-try_from_text!(VolumeName, BucketUrl, Compression);
+try_from_text!(VolumeName, BucketUrl, Compression, DatabaseUrl);

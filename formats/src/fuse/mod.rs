@@ -3,7 +3,7 @@
 pub mod reply;
 mod request;
 
-pub use request::{Changes, Header, Operation, decode};
+pub use request::{Changes, Header, Locking, Operation, decode};
 
 /// The most data in one read or write.
 pub const TRANSFER_BYTES_MAX: usize = 1 << 20;

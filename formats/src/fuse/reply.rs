@@ -1,9 +1,9 @@
 //! What the kernel is told.
 
 use super::TRANSFER_BYTES_MAX;
-use crate::stored::volume::rows::Inode;
+use crate::stored::volume::rows::{Inode, Lock};
 
-/// Every change passes through the kernel, so what it has cached never goes stale.
+/// Every change passes through the kernel, or it is told, so what it has cached never goes stale.
 const CACHED_SECONDS: u64 = 365 * 24 * 3600;
 /// What programs take as the best size for a transfer.
 const PREFERRED_BYTES: u32 = 128 << 10;
@@ -13,13 +13,16 @@ const ENTRY_BYTES: usize = 128;
 
 /// Flags in the reply to an open.
 pub mod opened {
+    pub const DIRECT: u32 = 1;
     pub const KEEP_CACHE: u32 = 1 << 1;
     pub const CACHE_LISTING: u32 = 1 << 3;
     pub const NO_FLUSH: u32 = 1 << 5;
 }
 
 const ASYNC_READ: u32 = 1;
+const WE_KEEP_RANGE_LOCKS: u32 = 1 << 1;
 const BIG_WRITES: u32 = 1 << 5;
+const WE_KEEP_FILE_LOCKS: u32 = 1 << 10;
 const LIST_WITH_ATTRIBUTES: u32 = 1 << 13;
 const ATTRIBUTES_ONLY_WHEN_USED: u32 = 1 << 14;
 const ASYNC_DIRECT_IO: u32 = 1 << 15;
@@ -54,11 +57,14 @@ impl Reply {
         self
     }
 
-    pub fn init(minor: u32, readahead_bytes: u32, offered: u32) -> Self {
+    pub fn init(minor: u32, readahead_bytes: u32, offered: u32, is_shared: bool) -> Self {
+        let by_kind = match is_shared {
+            true => WE_KEEP_RANGE_LOCKS | WE_KEEP_FILE_LOCKS,
+            false => LIST_WITH_ATTRIBUTES | ATTRIBUTES_ONLY_WHEN_USED,
+        };
         let wanted = ASYNC_READ
             | BIG_WRITES
-            | LIST_WITH_ATTRIBUTES
-            | ATTRIBUTES_ONLY_WHEN_USED
+            | by_kind
             | ASYNC_DIRECT_IO
             | PARALLEL_LOOKUPS
             | MAX_PAGES
@@ -89,10 +95,12 @@ impl Reply {
         Self(Vec::with_capacity(ENTRY_BYTES)).longs([CACHED_SECONDS, 0]).inode(number, inode)
     }
 
-    /// The kernel counts each of these as a lookup.
-    pub fn entry(mut self, number: u64, inode: &Inode) -> Self {
+    /// The kernel counts each of these as a lookup. It asks again each time for a name that is
+    /// `shared`, and so has new attributes too.
+    pub fn entry(mut self, number: u64, inode: &Inode, is_shared: bool) -> Self {
         self.0.reserve(ENTRY_BYTES);
-        self.longs([number, 0, CACHED_SECONDS, CACHED_SECONDS, 0]).inode(number, inode)
+        let name_seconds = if is_shared { 0 } else { CACHED_SECONDS };
+        self.longs([number, 0, name_seconds, CACHED_SECONDS, 0]).inode(number, inode)
     }
 
     /// In a listing with attributes, stands in for an entry.
@@ -107,6 +115,12 @@ impl Reply {
     /// The length of a write, or of extended attributes.
     pub fn length(bytes: usize) -> Self {
         Self::default().words([bytes as u32, 0])
+    }
+
+    /// The lock that is in the way, if any is.
+    pub fn lock(found: Option<Lock>) -> Self {
+        let (kind, it) = found.map_or((2, Lock::default()), |it| (it.is_exclusive.into(), it));
+        Self::default().longs([it.first, it.last]).words([kind, it.process])
     }
 
     pub fn offset(offset: u64) -> Self {

@@ -1,6 +1,6 @@
 //! What the kernel asks.
 
-use crate::stored::volume::rows::Timestamp;
+use crate::stored::volume::rows::{Lock, Timestamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
@@ -24,6 +24,14 @@ pub struct Changes {
     pub modified: Option<Option<Timestamp>>,
     /// Clear the set-user-id and set-group-id bits.
     pub drop_privileges: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Locking {
+    Test,
+    Try,
+    Wait,
+    Unlock,
 }
 
 /// Names are within the header's inode. The kernel has applied the umask to modes.
@@ -59,6 +67,7 @@ pub enum Operation<'a> {
     Create {
         name: Option<&'a [u8]>,
         mode: u32,
+        flags: u32,
     },
     Unlink(&'a [u8]),
     RemoveDirectory(&'a [u8]),
@@ -84,8 +93,15 @@ pub enum Operation<'a> {
         offset: u64,
         bytes: &'a [u8],
         drop_privileges: bool,
+        /// Those of the open file; none for mapped pages.
+        flags: u32,
     },
-    Flush,
+    /// Each `close`, with the owner of the locks that it ends.
+    Flush {
+        owner: u64,
+    },
+    Lock(Lock, Locking),
+    /// Of a file or a directory.
     Release {
         handle: u64,
     },
@@ -97,7 +113,6 @@ pub enum Operation<'a> {
         bytes_max: u32,
         with_attributes: bool,
     },
-    ReleaseDirectory,
     Statistics,
     SetExtended {
         name: &'a [u8],
@@ -123,7 +138,7 @@ pub enum Operation<'a> {
         whence: u32,
     },
     Control,
-    /// The kernel does these itself once it is told that we do not, locks among them.
+    /// The kernel does these itself once it is told that we do not.
     Other,
 }
 
@@ -161,6 +176,24 @@ impl<'a> Fields<'a> {
         })
     }
 
+    fn lock(&self, how: Locking) -> Option<Operation<'a>> {
+        let kind = self.u32(32)?;
+        let lock = Lock {
+            member: 0,
+            handle: self.u64(0)?,
+            owner: self.u64(8)?,
+            first: self.u64(16)?,
+            last: self.u64(24)?,
+            is_exclusive: kind == 1,
+            process: self.u32(36)?,
+            is_flock: self.u32(40)? & 1 != 0,
+        };
+        Some(Operation::Lock(
+            lock,
+            if kind == 2 && how != Locking::Test { Locking::Unlock } else { how },
+        ))
+    }
+
     fn rename(&self, names_at: usize, flags: u32) -> Option<Operation<'a>> {
         let name = self.name(names_at)?;
         let new_name = self.name(names_at + name.len() + 1)?;
@@ -193,9 +226,10 @@ pub fn decode(request: &[u8]) -> Option<(Header, Operation<'_>)> {
             offset: it.u64(8)?,
             bytes: it.bytes(40, it.u32(16)?)?,
             drop_privileges: it.u32(20)? & 4 != 0,
+            flags: it.u32(32)?,
         },
         17 => Statistics,
-        18 => Release { handle: it.u64(0)? },
+        18 | 29 => Release { handle: it.u64(0)? },
         20 | 30 => Sync,
         21 => {
             let name = it.name(8)?;
@@ -204,14 +238,16 @@ pub fn decode(request: &[u8]) -> Option<(Header, Operation<'_>)> {
         22 => GetExtended { name: it.name(8)?, bytes_max: it.u32(0)? },
         23 => ListExtended { bytes_max: it.u32(0)? },
         24 => RemoveExtended(it.name(0)?),
-        25 => Flush,
+        25 => Flush { owner: it.u64(16)? },
         26 => Init { minor: it.u32(4)?, readahead_bytes: it.u32(8)?, offered: it.u32(12)? },
         27 => OpenDirectory,
         code @ (28 | 44) => {
             List { position: it.u64(8)?, bytes_max: it.u32(16)?, with_attributes: code == 44 }
         }
-        29 => ReleaseDirectory,
-        35 => Create { name: Some(it.name(16)?), mode: it.u32(4)? },
+        31 => it.lock(Locking::Test)?,
+        32 => it.lock(Locking::Try)?,
+        33 => it.lock(Locking::Wait)?,
+        35 => Create { name: Some(it.name(16)?), mode: it.u32(4)?, flags: it.u32(0)? },
         36 => Interrupt(it.u64(0)?),
         39 => Control,
         42 => {
@@ -221,7 +257,7 @@ pub fn decode(request: &[u8]) -> Option<(Header, Operation<'_>)> {
         43 => Allocate { offset: it.u64(8)?, len: it.u64(16)?, mode: it.u32(24)? },
         45 => it.rename(16, it.u32(8)?)?,
         46 => Seek { offset: it.u64(8)?, whence: it.u32(16)? },
-        51 => Create { name: None, mode: it.u32(4)? },
+        51 => Create { name: None, mode: it.u32(4)?, flags: it.u32(0)? },
         _ => Other,
     };
     let (user, group, thread) = (head.u32(24)?, head.u32(28)?, head.u32(32)?);

@@ -87,8 +87,7 @@ fn complete(
         Some(Ok(url)) if matches!(url.scheme(), "http" | "https") => url.scheme() == "http",
         Some(_) => return Err(Refusal::Denied("AWS_ENDPOINT_URL is not an HTTP address".into())),
     };
-    // It fails only if it has been done already.
-    let _ = Arc::unwrap_or_clone(crate::tls::provider()).install_default();
+    crate::tls::install_provider();
     let client = Setting::Client;
     Ok(settings
         .with_allow_http(is_plain)

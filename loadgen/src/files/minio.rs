@@ -1,5 +1,7 @@
 //! A MinIO on loopback, and what it can do without a file system in between.
 
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -48,6 +50,19 @@ impl Minio {
             ("AWS_ACCESS_KEY_ID", USER),
             ("AWS_SECRET_ACCESS_KEY", &self.secret),
         ]
+    }
+
+    /// The endpoint of a proxy that holds up each request, until the process ends.
+    pub fn delayed(&self, delay: Duration) -> Result<String> {
+        let listener = TcpListener::bind("127.0.0.1:0")?;
+        let (own, target) = (listener.local_addr()?, self.endpoint.replace("http://", ""));
+        std::thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let server = TcpStream::connect(&target);
+                std::thread::spawn(move || relay(&client, &server?, delay));
+            }
+        });
+        Ok(format!("http://{own}"))
     }
 
     /// On one drive, a bucket is a folder.
@@ -112,4 +127,22 @@ impl Minio {
         side::runtime().block_on(objects().try_for_each_concurrent(TRANSFERS_AT_ONCE, get))?;
         Ok([written, start.elapsed()])
     }
+}
+
+fn relay(mut client: &TcpStream, mut server: &TcpStream, delay: Duration) -> io::Result<()> {
+    [client, server].iter().try_for_each(|it| it.set_nodelay(true))?;
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            io::copy(&mut io::BufReader::with_capacity(1 << 20, server), &mut client)
+                .and(client.shutdown(Shutdown::Both))
+        });
+        let mut request = vec![0; 1 << 20];
+        while let Ok(len @ 1..) = client.read(&mut request) {
+            std::thread::sleep(delay);
+            if server.write_all(&request[..len]).is_err() {
+                break;
+            }
+        }
+        server.shutdown(Shutdown::Both)
+    })
 }

@@ -3,6 +3,7 @@
 mod minio;
 mod mount;
 mod search;
+pub mod synthetic;
 
 use std::net::TcpListener;
 use std::path::Path;

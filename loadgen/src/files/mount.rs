@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
 use super::minio::USER;
@@ -38,7 +38,13 @@ pub struct Mount<'a> {
 }
 
 impl<'a> Mount<'a> {
-    pub fn new(kind: Kind, roundhouse: &Path, minio: &'a Minio, scratch: &Path) -> Result<Self> {
+    pub fn new(
+        kind: Kind,
+        roundhouse: &Path,
+        minio: &'a Minio,
+        scratch: &Path,
+        meta: Option<&str>,
+    ) -> Result<Self> {
         let (folder, bucket) = (TempDir::with_prefix_in("mount-", scratch)?, minio.new_bucket()?);
         let (home, name) = (folder.path(), &bucket.0);
         let point = home.join("point");
@@ -57,6 +63,7 @@ impl<'a> Mount<'a> {
                     &format!("s3://{name}"),
                 ]);
                 command.envs(minio.variables());
+                command.envs(meta.map(|url| ("ROUNDHOUSE_META", url)));
                 // A search engine will not run as root.
                 command.args(nix::unistd::geteuid().is_root().then_some("--allow-other"));
             }
@@ -105,6 +112,32 @@ impl<'a> Mount<'a> {
         mount.start().map(|_| mount)
     }
 
+    /// For the next start.
+    pub fn set_variable(&mut self, name: &str, value: &str) {
+        self.command.as_mut().map(|command| command.env(name, value));
+    }
+
+    /// Runs `roundhouse fs` on the volume.
+    pub fn run_fs(&self, words: &[&str]) -> Result<()> {
+        let program = self.command.as_ref().context("nothing is mounted")?.get_program();
+        let output = Command::new(program)
+            .arg("fs")
+            .args(words)
+            .arg("--data")
+            .arg(self.folder.path().join("data"))
+            .output()?;
+        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        Ok(())
+    }
+
+    pub fn cache_folder(&self) -> PathBuf {
+        self.folder.path().join(if self.kind == Kind::Roundhouse {
+            "data/volumes/default/cache"
+        } else {
+            "cache"
+        })
+    }
+
     /// Returns the seconds until the mount answers.
     pub fn start(&mut self) -> Result<f64> {
         let (start, home) = (Instant::now(), self.folder.path());
@@ -133,11 +166,9 @@ impl<'a> Mount<'a> {
     /// Mounts again with nothing in memory, and with or without the cache on the disk.
     pub fn remount(&mut self, keeps_cache: bool) -> Result<()> {
         self.stop()?;
-        let caches = ["cache", "data/volumes/default/cache"].map(|it| self.folder.path().join(it));
-        caches
-            .iter()
-            .filter(|cache| !keeps_cache && cache.exists())
-            .try_for_each(fs::remove_dir_all)?;
+        if !keeps_cache && self.cache_folder().exists() {
+            fs::remove_dir_all(self.cache_folder())?;
+        }
         PageCache::Cold.prepare(self.folder.path())?;
         nix::unistd::sync();
         self.start().map(drop)
@@ -150,10 +181,17 @@ impl<'a> Mount<'a> {
         wait_until("the files are in the bucket", is_stored)
     }
 
-    pub fn resident_bytes(&self) -> Result<f64> {
+    fn status(&self) -> Result<procfs::process::Status> {
         let process = self.process.as_ref().context("nothing is mounted")?;
-        let status = procfs::process::Process::new(process.0.id() as i32)?.status()?;
-        Ok(status.vmrss.context("the mount has ended")? as f64 * 1024.0)
+        Ok(procfs::process::Process::new(process.0.id() as i32)?.status()?)
+    }
+
+    pub fn resident_bytes(&self) -> Result<f64> {
+        Ok(self.status()?.vmrss.context("the mount has ended")? as f64 * 1024.0)
+    }
+
+    pub fn peak_resident_bytes(&self) -> Result<f64> {
+        Ok(self.status()?.vmhwm.context("the mount has ended")? as f64 * 1024.0)
     }
 }
 

@@ -10,30 +10,31 @@ use anyhow::{Context, Result, ensure};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use roundhouse_perf::report::{Metric, Section, Unit};
 
-use super::{Plan, Workload};
+use super::{Plan, Workload, cluster};
 use crate::files::{Kind, Minio, Mount, SearchNode};
 use crate::options::name_of;
+use crate::server::Server;
 use crate::session::Session;
 use crate::{interrupt, machine};
 
-const CREATE: Metric = Metric::result("create", Unit::PerSecond);
+pub(super) const CREATE: Metric = Metric::result("create", Unit::PerSecond);
 const STAT: Metric = Metric::result("stat", Unit::PerSecond);
 const LIST: Metric = Metric::result("list", Unit::PerSecond);
 const UNLINK: Metric = Metric::result("unlink", Unit::PerSecond);
-const PUTS: Metric = Metric::result("puts", Unit::Count);
+pub(super) const PUTS: Metric = Metric::result("puts", Unit::Count);
 const WRITE: Metric = Metric::result("write", Unit::BytesPerSecond);
-const COLD_READ: Metric = Metric::result("cold_read", Unit::BytesPerSecond);
+pub(super) const COLD_READ: Metric = Metric::result("cold_read", Unit::BytesPerSecond);
 const CACHED_READ: Metric = Metric::result("cached_read", Unit::BytesPerSecond);
 const RANDOM_READS: [(Metric, usize); 2] = [
     (Metric::result("random_1", Unit::PerSecond), 1),
     (Metric::result("random_16", Unit::PerSecond), 16),
 ];
-const MOUNT_TIME: Metric = Metric::result("mount", Unit::Seconds);
+pub(super) const MOUNT_TIME: Metric = Metric::result("mount", Unit::Seconds);
 const MOUNT_AFTER_KILL: Metric = Metric::result("mount_after_kill", Unit::Seconds);
 const MEMORY_PER_FILE: Metric = Metric::result("memory_per_file", Unit::Bytes);
 const INDEXING: Metric = Metric::result("indexing", Unit::Seconds);
 
-const PAGE_BYTES: usize = 4096;
+pub(super) const PAGE_BYTES: usize = 4096;
 const TRANSFER_BYTES: usize = 1 << 20;
 const CREATORS: usize = 32;
 const DOCUMENTS_PER_BULK: usize = 1000;
@@ -44,14 +45,47 @@ pub fn run(session: &mut Session<'_>, plan: Plan<'_>, workload: Workload) -> Res
     machine::pin_thread(&roundhouse_io::executor::allowed_cpus()?)?;
     let (options, scratch) = (plan.options, session.scratch.path().to_owned());
     let (minio, binary) = (Minio::start(&scratch)?, session.roundhouse);
-    let mount = |kind| Mount::new(kind, binary, &minio, &scratch);
+    let mount = |kind| Mount::new(kind, binary, &minio, &scratch, None);
     let kinds = match options.against {
         Some(_) => &[Kind::Roundhouse, Kind::S3fs, Kind::Rclone, Kind::Disk][..],
         None => &[Kind::Roundhouse, Kind::Disk],
     };
     let (runs, count) = (workload.runs(options), workload.keys(options) as usize);
     let mut section = Section::new(name_of(workload)).with("runs", runs);
+    let bytes = options.file_size.0.max(1).next_multiple_of(TRANSFER_BYTES as u64);
+    let share = |server: &Server| {
+        Mount::new(Kind::Roundhouse, binary, &minio, &scratch, Some(&cluster::meta_url(server)))
+    };
     match workload {
+        Workload::SharedFiles => {
+            let run = |session: &Session<'_>, section: &mut Section, _| {
+                let server = session.subject(plan.placement)?;
+                cluster::shared_files(&share(&server)?, &minio, count, section)?;
+                options.against.map_or(Ok(()), |_| {
+                    cluster::shared_files(&mount(Kind::S3fs)?, &minio, count, section)
+                })
+            };
+            session.measure(
+                runs,
+                section.with("files", count).with("writers", cluster::WRITERS),
+                run,
+                |_| (),
+            )
+        }
+        Workload::SlowBucket => {
+            let run = |_: &Session<'_>, section: &mut Section, _| {
+                cluster::slow_bucket(mount(Kind::Roundhouse)?, &minio, bytes, section)
+            };
+            let section = section.with("delay", humantime::format_duration(cluster::BUCKET_DELAY));
+            session.measure(runs, section.with("size", Unit::Bytes.show(bytes as f64)), run, |_| ())
+        }
+        Workload::ColdNode => {
+            let run = |session: &Session<'_>, section: &mut Section, _| {
+                let server = session.subject(plan.placement)?;
+                cluster::cold_node(share(&server)?, &server, section)
+            };
+            session.measure(runs, section, run, |_| ())
+        }
         Workload::SmallFiles => {
             let run = |_: &Session<'_>, section: &mut Section, _| {
                 kinds
@@ -61,7 +95,6 @@ pub fn run(session: &mut Session<'_>, plan: Plan<'_>, workload: Workload) -> Res
             session.measure(runs, section.with("files", count), run, |_| ())
         }
         Workload::LargeFile => {
-            let bytes = options.file_size.0.max(1).next_multiple_of(TRANSFER_BYTES as u64);
             let time = workload.duration(options);
             let run = |_: &Session<'_>, section: &mut Section, _| {
                 kinds
@@ -115,12 +148,12 @@ pub fn run(session: &mut Session<'_>, plan: Plan<'_>, workload: Workload) -> Res
     }
 }
 
-fn seconds(work: impl FnOnce() -> Result<()>) -> Result<f64> {
+pub(super) fn seconds(work: impl FnOnce() -> Result<()>) -> Result<f64> {
     let start = Instant::now();
     work().map(|()| start.elapsed().as_secs_f64())
 }
 
-fn noise(bytes: usize) -> Vec<u8> {
+pub(super) fn noise(bytes: usize) -> Vec<u8> {
     let mut noise = vec![0; bytes];
     fastrand::fill(&mut noise);
     noise
@@ -164,10 +197,38 @@ fn small_files(
 }
 
 /// Each page of the large file begins with its offset.
-fn check_pages(bytes: &[u8], offset: u64) -> Result<()> {
+pub(super) fn check_pages(bytes: &[u8], offset: u64) -> Result<()> {
     let mut pages = (offset..).step_by(PAGE_BYTES).zip(bytes.chunks(PAGE_BYTES));
     ensure!(pages.all(|(at, page)| page.starts_with(&at.to_le_bytes())), "a read gave wrong bytes");
     interrupt::check()
+}
+
+/// Returns the seconds that it took, `fsync` included.
+pub(super) fn write_large(path: &Path, bytes: u64) -> Result<f64> {
+    let mut buffer = noise(TRANSFER_BYTES);
+    nix::unistd::sync();
+    seconds(|| {
+        let mut file = File::create(path)?;
+        for offset in (0..bytes).step_by(TRANSFER_BYTES) {
+            for (at, page) in (offset..).step_by(PAGE_BYTES).zip(buffer.chunks_mut(PAGE_BYTES)) {
+                page[..8].copy_from_slice(&at.to_le_bytes());
+            }
+            interrupt::check()?;
+            file.write_all(&buffer)?;
+        }
+        Ok(file.sync_all()?)
+    })
+}
+
+pub(super) fn read_large(path: &Path, bytes: u64) -> Result<f64> {
+    let mut buffer = noise(TRANSFER_BYTES);
+    seconds(|| {
+        let mut file = File::open(path)?;
+        (0..bytes).step_by(TRANSFER_BYTES).try_for_each(|offset| {
+            file.read_exact(&mut buffer)?;
+            check_pages(&buffer, offset)
+        })
+    })
 }
 
 fn large_file(
@@ -176,31 +237,9 @@ fn large_file(
     time: Duration,
     section: &mut Section,
 ) -> Result<()> {
-    let (name, path, mut buffer) =
-        (mount.kind.name(), mount.point.join("large"), noise(TRANSFER_BYTES));
-    let offsets = || (0..bytes).step_by(TRANSFER_BYTES);
-    nix::unistd::sync();
-    let write = seconds(|| {
-        let mut file = File::create(&path)?;
-        for offset in offsets() {
-            for (at, page) in (offset..).step_by(PAGE_BYTES).zip(buffer.chunks_mut(PAGE_BYTES)) {
-                page[..8].copy_from_slice(&at.to_le_bytes());
-            }
-            interrupt::check()?;
-            file.write_all(&buffer)?;
-        }
-        Ok(file.sync_all()?)
-    })?;
+    let (name, path) = (mount.kind.name(), mount.point.join("large"));
+    let (write, read) = (write_large(&path, bytes)?, || read_large(&path, bytes));
     mount.await_uploads(bytes)?;
-    let mut read = || {
-        seconds(|| {
-            let mut file = File::open(&path)?;
-            offsets().try_for_each(|offset| {
-                file.read_exact(&mut buffer)?;
-                check_pages(&buffer, offset)
-            })
-        })
-    };
     mount.remount(false)?;
     let cold = read()?;
     // A cache may have let some of a fast download go by.
@@ -220,7 +259,10 @@ fn large_file(
 }
 
 /// Runs `work` on each of `count` threads, and adds up what they return.
-fn in_threads(count: usize, work: impl Fn(usize) -> Result<usize> + Sync) -> Result<usize> {
+pub(super) fn in_threads(
+    count: usize,
+    work: impl Fn(usize) -> Result<usize> + Sync,
+) -> Result<usize> {
     std::thread::scope(|scope| {
         let work = &work;
         let threads: Vec<_> = (0..count).map(|number| scope.spawn(move || work(number))).collect();

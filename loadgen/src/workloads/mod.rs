@@ -1,6 +1,7 @@
 //! The workloads. Each starts its servers, fills sections of the report and names its own metrics.
 
 mod agent;
+mod cluster;
 mod cores;
 mod files;
 mod inputs;
@@ -97,12 +98,21 @@ pub enum Workload {
     ManyFiles,
     /// OpenSearch's indexing on a mount, beside the bare disk
     Opensearch,
+    /// A cold read with 30 ms added to each request to the bucket
+    SlowBucket,
+    /// The memory of a shared mount that holds 6.4 TB, and its reads while 50 GB are deleted
+    ColdNode,
+    /// Small files from 16 writers on a shared volume
+    SharedFiles,
 }
 
 impl Workload {
     fn mounts(self) -> bool {
         use Workload::*;
-        matches!(self, SmallFiles | LargeFile | ManyFiles | Opensearch)
+        matches!(
+            self,
+            SmallFiles | LargeFile | ManyFiles | Opensearch | SlowBucket | ColdNode | SharedFiles
+        )
     }
 
     pub fn is_throughput(self) -> bool {
@@ -152,7 +162,7 @@ impl Workload {
     fn runs(self, options: &Options) -> u32 {
         options.runs.unwrap_or(match self {
             Self::Bursts | Self::Idle | Self::LogFollow | Self::TailIdle => 1,
-            Self::ManyFiles => 1,
+            Self::ManyFiles | Self::ColdNode => 1,
             _ if self.sends_logs() || self.mounts() => 3,
             _ => 5,
         })
@@ -173,7 +183,7 @@ impl Workload {
         options.keys.unwrap_or(match self {
             Self::Memory | Self::Snapshot | Self::Restart | Self::Steady => 2_000_000,
             Self::LogSearch => 25_000_000,
-            Self::SmallFiles => 10_000,
+            Self::SmallFiles | Self::SharedFiles => 10_000,
             Self::Opensearch => 100_000,
             Self::Bursts | Self::Idle => 100_000,
             _ => 1_000_000,

@@ -1,5 +1,6 @@
 //! The volumes' part in `roundhouse backup`, `restore` and `check`. A copy has the metadata, the
-//! data that is not uploaded yet, and the objects if they lie in the volume's own folder.
+//! data that is not uploaded yet, and the objects if they lie in the volume's own folder. A shared
+//! volume has nothing here but a cache.
 
 use std::path::Path;
 
@@ -82,10 +83,11 @@ pub async fn check_volumes(io: &Io, data: &Path) -> Result<(usize, Vec<Fault>), 
 impl Volume {
     /// Copies the volume as it is now into the folder `to`.
     pub async fn backup(&self, to: &Path) -> Result<u64, Fault> {
+        let Some(local) = self.local() else { return Ok(0) };
         let _no_deletions = self.collecting.lock().await;
         let (image, last_index) =
-            (self.local.image(self.outbox.frames()), self.shipper.head.borrow().index);
-        let dir = self.local.folder.root().parent().filter(|_| self.settings.bucket.is_none());
+            (local.image(self.outbox.frames()), self.shipper.head.borrow().index);
+        let dir = local.folder.root().parent().filter(|_| self.settings.bucket.is_none());
         copy_volume(&self.io, image, dir, last_index, to).await
     }
 }

@@ -59,6 +59,9 @@ impl Volume {
     /// Also gives the inodes that have changed.
     pub(crate) async fn answer(&self, request: &Request, changed: &mut Vec<u64>) -> Answer {
         let point = &self.settings.path;
+        if !matches!(request, Request::Stats) && self.refresh().await.is_err() {
+            return Err("the database failed; the mount's log says how".into());
+        }
         let answer = match request {
             Request::Stats => Ok(json!(self.stats().await)),
             Request::Check { read_data } => self.check(*read_data).await.map(|it| json!(it)),
@@ -164,6 +167,11 @@ pub(crate) fn on_core<T>(
 pub fn ask<T: DeserializeOwned>(dir: &Path, request: &Request) -> Result<T, Fault> {
     if let Some(answer) = ask_mounted(dir, request)? {
         return Ok(answer);
+    } else if dir.join(crate::shared::MACHINE).exists() {
+        return Err(Fault::Unusable(format!(
+            "the shared volume in {} must be mounted first",
+            dir.display()
+        )));
     } else if !dir.join(local::META).exists() {
         let dir = dir.display();
         return Err(Fault::Unusable(format!(

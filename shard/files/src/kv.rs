@@ -22,10 +22,13 @@ pub trait Metadata {
 
 /// Its reads see one state. Dropping it is a rollback.
 pub trait Session {
+    /// Commits are numbered in their order. This is the number that its own would get.
+    fn commit_number(&self) -> u64;
     fn get<'a>(&'a self, key: &'a Key) -> Answer<'a, Option<Vec<u8>>>;
     /// The first `limit` rows in `keys`.
     fn scan<'a>(&'a self, keys: &'a Range<Key>, limit: usize) -> Answer<'a, Vec<(Key, Vec<u8>)>>;
-    /// `false` means that nothing was written, because what was read may have changed.
+    /// `false` means that nothing was written, because what was read may have changed. A transaction
+    /// that only reads ends with this too.
     fn commit<'a>(&'a self, writes: &'a Writes) -> Answer<'a, bool>;
 }
 
@@ -37,12 +40,35 @@ pub async fn transact<T>(
     loop {
         let mut transaction =
             Transaction { session: metadata.begin().await?, writes: Writes::new() };
-        let outcome = body(&mut transaction).await?;
-        let Transaction { session, writes } = &transaction;
-        if writes.is_empty() || session.commit(writes).await? {
-            return Ok(outcome);
+        let outcome = body(&mut transaction).await;
+        let Transaction { session, mut writes } = transaction;
+        if outcome.is_err() {
+            writes.clear();
+        }
+        if session.commit(&writes).await? {
+            return outcome;
         }
     }
+}
+
+pub(crate) fn deletions_in(writes: &Writes, keys: &Range<Key>) -> usize {
+    writes.range(keys.clone()).filter(|(_, value)| value.is_none()).count()
+}
+
+/// The first `limit` rows in `keys` after `writes`. `stored` has a spare row for each deletion.
+pub(crate) fn overlay(
+    stored: Vec<(Key, Vec<u8>)>,
+    writes: &Writes,
+    keys: &Range<Key>,
+    limit: usize,
+) -> Vec<(Key, Vec<u8>)> {
+    let written = writes.range(keys.clone());
+    if written.clone().next().is_none() {
+        return stored;
+    }
+    let mut merged: Writes = stored.into_iter().map(|(key, value)| (key, Some(value))).collect();
+    merged.extend(written.map(|(key, value)| (key.clone(), value.clone())));
+    merged.into_iter().filter_map(|(key, value)| Some((key, value?))).take(limit).collect()
 }
 
 /// Sees its own writes.
@@ -59,6 +85,14 @@ pub(crate) fn decode<T: DeserializeOwned>(key: &Key, value: &[u8]) -> Result<T> 
 }
 
 impl Transaction<'_> {
+    pub fn commit_number(&self) -> u64 {
+        self.session.commit_number()
+    }
+
+    pub fn has_writes(&self) -> bool {
+        !self.writes.is_empty()
+    }
+
     pub async fn get_bytes(&self, key: &Key) -> Result<Option<Vec<u8>>> {
         match self.writes.get(key) {
             Some(written) => Ok(written.clone()),
@@ -71,16 +105,8 @@ impl Transaction<'_> {
     }
 
     pub async fn scan_bytes(&self, keys: Range<Key>, limit: usize) -> Result<Vec<(Key, Vec<u8>)>> {
-        let own = self.writes.range(keys.clone());
-        let deleted = own.clone().filter(|(_, value)| value.is_none()).count();
-        let stored = self.session.scan(&keys, limit + deleted).await?;
-        if own.clone().next().is_none() {
-            return Ok(stored);
-        }
-        let mut merged: Writes =
-            stored.into_iter().map(|(key, value)| (key, Some(value))).collect();
-        merged.extend(own.map(|(key, value)| (key.clone(), value.clone())));
-        Ok(merged.into_iter().filter_map(|(key, value)| Some((key, value?))).take(limit).collect())
+        let stored = self.session.scan(&keys, limit + deletions_in(&self.writes, &keys)).await?;
+        Ok(overlay(stored, &self.writes, &keys, limit))
     }
 
     pub async fn scan<T: DeserializeOwned>(

@@ -1,30 +1,38 @@
 //! Making, opening and restoring a volume.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
 use futures::channel::oneshot;
-use roundhouse_formats::config::{BucketUrl, Compression, Mount, Size, Time, VolumeName};
+use roundhouse_formats::config::{
+    BucketUrl, Compression, DatabaseUrl, Mount, Size, Time, VolumeName,
+};
+use roundhouse_formats::stored::volume::VolumeId;
 use roundhouse_formats::stored::volume::journal::Remembered;
-use roundhouse_formats::stored::volume::rows::{ROOT, kind};
+use roundhouse_formats::stored::volume::object::ObjectId;
 use roundhouse_formats::stored::volume::shipment::{Lease, Shipment};
 use roundhouse_io::bucket::{self, Bucket, Objects};
 use roundhouse_io::cache::Cache;
+use roundhouse_io::database::{self, Database, Login};
 use roundhouse_io::lanes::Lanes;
 use roundhouse_io::{At, Fault, Io};
 
 use crate::data::{Chunks, Outbox};
-use crate::local::{self, Contents, Local};
+use crate::local::{self, Contents, Local, Staged};
+use crate::shared::{self, Mirror};
 use crate::ship::{Shipper, chain, claim};
 use crate::tasks::Tasks;
-use crate::{Errno, NewInode, Volume};
+use crate::volume::Home;
+use crate::{Errno, Volume};
 
 /// In the data folder.
 pub const VOLUMES: &str = "volumes";
 /// In a volume's folder: the bucket, if it was given none.
 pub(crate) const OBJECTS: &str = "objects";
 const CACHE: &str = "cache";
+const PASSWORD_VARIABLE: &str = "ROUNDHOUSE_META_PASSWORD";
 
 pub fn volume_dir(data: &Path, name: &VolumeName) -> PathBuf {
     data.join(VOLUMES).join(name.to_string())
@@ -41,6 +49,18 @@ pub struct Setup {
     pub cpus: Vec<usize>,
     /// Stands in for the bucket that the settings name.
     pub objects: Option<Rc<dyn Objects>>,
+    /// And for their database.
+    pub database: Option<Rc<dyn Database>>,
+}
+
+/// A volume's metadata and bucket, once this run may use them.
+struct Opened {
+    home: Home,
+    id: VolumeId,
+    bucket: Bucket,
+    /// Of a shared volume it has only the epoch.
+    head: Shipment,
+    staged: BTreeMap<ObjectId, Staged>,
 }
 
 fn remember(settings: &Mount) -> Remembered {
@@ -68,6 +88,7 @@ impl Setup {
             as_before: false,
             cpus: Vec::new(),
             objects: None,
+            database: None,
         }
     }
 
@@ -142,10 +163,33 @@ impl Setup {
     }
 
     async fn create(&self) -> Result<(), Fault> {
+        if self
+            .io
+            .list(&self.dir)
+            .await
+            .at("list", &self.dir)?
+            .iter()
+            .any(|(name, _)| name == shared::MACHINE)
+        {
+            return Err(Fault::Unusable(format!(
+                "{} is the folder of a shared volume; name its database with --meta",
+                self.dir.display()
+            )));
+        }
         let (bucket, dir) = (self.bucket().await?, self.dir.display());
         if chain::head(&bucket).await?.is_some() {
             return Err(Fault::Unusable(format!(
                 "the bucket {} holds a volume that {dir} does not, and takes no second writer; to move the volume here, stop its writer and run `roundhouse fs restore`",
+                bucket.address
+            )));
+        } else if !bucket
+            .list(shared::MARKS)
+            .await
+            .map_err(|it| chain::refused(&bucket, it))?
+            .is_empty()
+        {
+            return Err(Fault::Unusable(format!(
+                "the bucket {} holds a shared volume; name its database with --meta",
                 bucket.address
             )));
         } else if self.settings.read_only || self.as_before {
@@ -156,7 +200,33 @@ impl Setup {
         local::install(&self.io, &self.dir, contents.image()).await.map(drop)
     }
 
-    async fn open(mut self, tasks: Tasks) -> Result<Rc<Volume>, Fault> {
+    async fn open_shared(&self, tasks: &Tasks, mut url: DatabaseUrl) -> Result<Opened, Fault> {
+        let Self { io, dir, settings, .. } = self;
+        if local::has_metadata(io, dir).await? {
+            return Err(Fault::Unusable(format!(
+                "{} holds a volume that is not shared; give the shared one another --volume or --data",
+                dir.display()
+            )));
+        }
+        if url.password.0.is_empty() {
+            url.password.0 = std::env::var(PASSWORD_VARIABLE).unwrap_or_default();
+        }
+        let (address, bucket) = (url.to_string(), self.bucket().await?);
+        let login = Login {
+            url,
+            name: format!("volume_{}", settings.volume),
+            authorities: settings.meta_ca.clone(),
+        };
+        let database = self.database.clone().map_or_else(|| database::connect(login), Ok);
+        let mirror = Mirror::load(io, database.at("start a thread for", dir)?, address).await?;
+        tasks.spawn(mirror.clone().run_rounds());
+        let (id, writer_epoch) =
+            shared::join(io, &mirror, &bucket, (dir, holder(dir)), settings).await?;
+        let head = Shipment { writer_epoch, ..Shipment::default() };
+        Ok(Opened { home: Home::Shared(mirror), id, bucket, head, staged: BTreeMap::new() })
+    }
+
+    async fn open_local(&mut self) -> Result<Opened, Fault> {
         let io = self.io.clone();
         if self.settings.is_replicated {
             self.follow_bucket().await?;
@@ -167,7 +237,7 @@ impl Setup {
         let recovered = local::recover(&io, &self.dir).await?;
         self.recall(&recovered.contents.remembered);
         let (local, Contents { volume, version, staged, .. }) = Local::new(&io, recovered).await?;
-        let (bucket, lease) = (Rc::new(self.bucket().await?), self.lease(&local));
+        let (bucket, lease) = (self.bucket().await?, lease(&self.dir, &self.settings, &local));
         let head = chain::head(&bucket).await?;
         let head = if self.settings.read_only {
             claim::check_volume(&bucket, head.as_ref(), volume, version)?;
@@ -176,23 +246,35 @@ impl Setup {
             let waits = !self.settings.is_replicated;
             claim::claim(&io, &bucket, head, (volume, version), &lease, waits).await?
         };
-        bucket.set_patience(self.settings.bucket_timeout.0);
+        Ok(Opened { home: Home::Local(local), id: volume, bucket, head, staged })
+    }
 
-        let Self { dir, settings, cpus, .. } = self;
+    async fn open(mut self, tasks: Tasks) -> Result<Rc<Volume>, Fault> {
+        let Opened { home, id, bucket, head, staged } = match self.settings.meta.clone() {
+            Some(url) => self.open_shared(&tasks, url).await?,
+            None => self.open_local().await?,
+        };
+        let (Self { io, dir, settings, cpus, .. }, bucket) = (self, Rc::new(bucket));
+        bucket.set_patience(settings.bucket_timeout.0);
         let lanes = Rc::new(Lanes::start(&io, &cpus).at("start threads for", &dir)?);
         let cache =
-            Cache::open(&io, lanes.clone(), dir.join(CACHE), settings.cache_size.0, volume).await?;
+            Cache::open(&io, lanes.clone(), dir.join(CACHE), settings.cache_size.0, id).await?;
         let volume = Rc::new_cyclic(|this| Volume {
             this: this.clone(),
-            chunks: Chunks::new(&io, &tasks, &lanes, &bucket, cache, volume),
+            chunks: Chunks::new(&io, &tasks, &lanes, &bucket, cache, id),
             outbox: Outbox::new(&settings, staged),
             epoch: head.writer_epoch,
-            shipper: Shipper::new(head.clone()),
+            shipper: Shipper::new(head),
             io,
             tasks,
             lanes,
             settings,
-            local,
+            id,
+            rows: match &home {
+                Home::Local(local) => local.rows.clone(),
+                Home::Shared(mirror) => mirror.rows.clone(),
+            },
+            home,
             bucket,
             writes: Default::default(),
             changed: Default::default(),
@@ -204,58 +286,56 @@ impl Setup {
             lease_given_up: Default::default(),
         });
         volume.tasks.spawn(volume.clone().tend_cache());
+        if volume.is_shared() {
+            volume.tasks.spawn(volume.clone().follow_others());
+            volume.tasks.spawn(volume.clone().stay_a_member());
+        }
         if !volume.settings.read_only {
-            let started = volume.start_writing(&head, lease).await;
-            started.map_err(std::io::Error::from).at("write to", &dir)?;
+            volume.start_writing(&dir).await.map_err(std::io::Error::from).at("write to", &dir)?;
         }
         Ok(volume)
     }
+}
 
-    fn lease(&self, local: &Local) -> Lease {
-        let host = nix::unistd::gethostname().unwrap_or_default();
-        Lease {
-            holder: format!("{}:{}", host.display(), self.dir.display()),
-            instance: local.folder.instance,
-            nonce: 0,
-            millis: self.settings.lease.0.as_millis() as u32,
-        }
-    }
+fn holder(dir: &Path) -> String {
+    format!("{}:{}", nix::unistd::gethostname().unwrap_or_default().display(), dir.display())
+}
+
+fn lease(dir: &Path, settings: &Mount, local: &Local) -> Lease {
+    let millis = settings.lease.0.as_millis() as u32;
+    Lease { holder: holder(dir), instance: local.folder.instance, nonce: 0, millis }
 }
 
 impl Volume {
-    async fn start_writing(self: &Rc<Self>, claim: &Shipment, lease: Lease) -> Result<(), Errno> {
-        let (tasks, settings) = (&self.tasks, &self.settings);
-        self.local.write_as(tasks, self.epoch, claim.version, remember(settings)).await?;
-        // Every epoch begins with a commit, by which other copies can tell that they are outdated.
-        self.transact(async |it| {
-            if it.change_totals(|_| {}).await?.last_inode == 0 {
-                let (user, group) = (nix::unistd::geteuid().into(), nix::unistd::getegid().into());
-                let new =
-                    NewInode { mode: kind::DIRECTORY | 0o755, user, group, ..NewInode::default() };
-                let (_, mut root) = it.new_inode(new).await?;
-                (root.links, root.parent) = (2, ROOT);
-                it.save(ROOT, &root);
-            }
-            Ok(())
-        })
-        .await?;
-        self.local.durable().await;
-
-        let objects_in_buffer = settings.buffer_size.0 as usize / self.outbox.object_bytes;
-        for _ in 0..(objects_in_buffer / 2).clamp(4, 64) {
-            tasks.spawn(self.clone().upload_parcels());
+    async fn start_writing(self: &Rc<Self>, dir: &Path) -> Result<(), Errno> {
+        if let Some(local) = self.local() {
+            self.start_shipping(local, lease(dir, &self.settings, local)).await?;
         }
+        let objects_in_buffer = self.settings.buffer_size.0 as usize / self.outbox.object_bytes;
+        for _ in 0..(objects_in_buffer / 2).clamp(4, 64) {
+            self.tasks.spawn(self.clone().upload_parcels());
+        }
+        self.tasks.spawn(self.clone().push_along());
+        self.tasks.spawn(self.clone().keep_tidy());
+        Ok(())
+    }
+
+    async fn start_shipping(self: &Rc<Self>, local: &Rc<Local>, lease: Lease) -> Result<(), Errno> {
+        let (tasks, shipped) = (&self.tasks, self.shipper.head.borrow().version);
+        local.write_as(tasks, self.epoch, shipped, remember(&self.settings)).await?;
+        // Every epoch begins with a commit, by which other copies can tell that they are outdated.
+        self.transact(async |it| it.make_root().await).await?;
+        local.durable().await;
+
         let ((done, given_up), keeping) =
-            (oneshot::channel::<()>(), self.clone().keep_lease(lease));
+            (oneshot::channel::<()>(), self.clone().keep_lease(local.clone(), lease));
         self.lease_given_up.set(Some(given_up));
         tasks.spawn(async move {
             keeping.await;
             drop(done);
         });
-        tasks.spawn(self.clone().ship());
-        tasks.spawn(self.clone().push_along());
-        tasks.spawn(self.clone().keep_tidy());
-        tasks.spawn_vital(self.clone().keep_log_short());
+        tasks.spawn(self.clone().ship(local.clone()));
+        tasks.spawn_vital(self.clone().keep_log_short(local.clone()));
         self.ship_soon();
         Ok(())
     }

@@ -7,8 +7,11 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use futures::channel::oneshot;
+use futures::future::join_all;
 use futures::lock::Mutex;
 use roundhouse_formats::config::Mount;
+use roundhouse_formats::stored::volume::VolumeId;
+use roundhouse_formats::stored::volume::journal::Version;
 use roundhouse_formats::stored::volume::rows::Key;
 use roundhouse_io::bucket::Bucket;
 use roundhouse_io::lanes::Lanes;
@@ -16,15 +19,23 @@ use roundhouse_io::{Fault, Io};
 use serde::de::DeserializeOwned;
 
 use crate::data::{Chunks, Outbox, Urgency, Writes};
-use crate::kv::{self, Transaction};
+use crate::kv::{self, Metadata, Transaction};
 use crate::local::Local;
+use crate::rows::Rows;
+use crate::shared::Mirror;
 use crate::ship::Shipper;
 use crate::tasks::{Signal, Tasks, unless};
-use crate::{Result, Stats};
+use crate::{Errno, Result, Stats};
 
 const PAGE_ROWS: usize = 256;
 /// How long a closing volume waits for a bucket that takes nothing.
 const CLOSING_PATIENCE: Duration = Duration::from_secs(20);
+
+/// Where the metadata is kept.
+pub(crate) enum Home {
+    Local(Rc<Local>),
+    Shared(Rc<Mirror>),
+}
 
 pub struct Volume {
     pub(crate) this: Weak<Self>,
@@ -34,7 +45,10 @@ pub struct Volume {
     pub(crate) settings: Mount,
     /// In the name of each object that this run writes.
     pub(crate) epoch: u64,
-    pub(crate) local: Rc<Local>,
+    pub(crate) id: VolumeId,
+    pub(crate) home: Home,
+    /// The same that `home` has.
+    pub(crate) rows: Rows,
     pub(crate) bucket: Rc<Bucket>,
     pub(crate) chunks: Rc<Chunks>,
     pub(crate) outbox: Outbox,
@@ -61,7 +75,55 @@ impl Volume {
         &self,
         body: impl AsyncFn(&mut Transaction<'_>) -> Result<T>,
     ) -> Result<T> {
-        kv::transact(&*self.local, body).await
+        self.transact_always(async |it| {
+            let outcome = body(it).await?;
+            if it.has_writes() { self.check_writable().map(|()| outcome) } else { Ok(outcome) }
+        })
+        .await
+    }
+
+    /// For locks and leases, which a mount that only reads has too.
+    pub(crate) async fn transact_always<T>(
+        &self,
+        body: impl AsyncFn(&mut Transaction<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let metadata: &dyn Metadata = match &self.home {
+            Home::Local(local) => &**local,
+            Home::Shared(mirror) => &**mirror,
+        };
+        kv::transact(metadata, body).await
+    }
+
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        match &self.home {
+            Home::Local(local) => local.epoch().map(drop),
+            Home::Shared(_) if self.settings.read_only => Err(Errno::EROFS),
+            Home::Shared(mirror) => mirror.loss().map_or(Ok(()), |_| Err(Errno::EIO)),
+        }
+    }
+
+    pub(crate) fn local(&self) -> Option<&Rc<Local>> {
+        if let Home::Local(local) = &self.home { Some(local) } else { None }
+    }
+
+    pub(crate) fn mirror(&self) -> Option<&Rc<Mirror>> {
+        if let Home::Shared(mirror) = &self.home { Some(mirror) } else { None }
+    }
+
+    pub(crate) fn version(&self) -> Version {
+        match &self.home {
+            Home::Local(local) => local.version(),
+            Home::Shared(mirror) => Version { epoch: self.epoch, number: mirror.number() },
+        }
+    }
+
+    pub(crate) fn is_shared(&self) -> bool {
+        self.mirror().is_some()
+    }
+
+    /// A path within the mount, from the volume's root.
+    pub(crate) fn in_subdir(&self, path: &[u8]) -> Vec<u8> {
+        [self.settings.subdir.as_os_str().as_encoded_bytes(), b"/", path].concat()
     }
 
     /// Returns once whoever mounts the volume next will find every commit so far.
@@ -69,7 +131,9 @@ impl Volume {
         if self.settings.is_replicated {
             return self.ship_all().await;
         }
-        self.local.durable().await;
+        if let Some(local) = self.local() {
+            local.durable().await;
+        }
         Ok(())
     }
 
@@ -114,7 +178,9 @@ impl Volume {
             cache_evictions: cache.evictions,
             cache_damaged: cache.damaged,
             staged_bytes: self.staged_bytes(),
-            unshipped_commits: self.local.version().number.saturating_sub(self.shipper.shipped()),
+            unshipped_commits: self
+                .local()
+                .map_or(0, |it| it.version().number.saturating_sub(self.shipper.shipped())),
             bucket: self.bucket.traffic(),
             ..*self.counts.borrow()
         }
@@ -134,12 +200,16 @@ impl Volume {
 
     /// Makes everything durable here, then in the bucket, and gives up the lease.
     pub async fn close(&self) -> std::result::Result<(), Fault> {
-        let mut outcome = Ok(());
-        if !self.settings.read_only {
-            outcome = self.finish_writing().await;
-            self.checkpoint_if_due(64).await?;
-            self.local.seal().await;
-        }
+        let outcome = match &self.home {
+            Home::Shared(mirror) => self.finish_sharing(mirror).await,
+            Home::Local(_) if self.settings.read_only => Ok(()),
+            Home::Local(local) => {
+                let outcome = self.finish_writing(local).await;
+                self.checkpoint_if_due(local, 64).await?;
+                local.seal().await;
+                outcome
+            }
+        };
         while self.chunks.cache.is_writing() {
             self.io.sleep(Duration::from_millis(1)).await;
         }
@@ -147,12 +217,26 @@ impl Volume {
         outcome
     }
 
-    async fn finish_writing(&self) -> std::result::Result<(), Fault> {
-        let mut committed = Ok(());
-        for number in self.writes.dirty_files() {
-            committed = committed.and(self.commit_writes(number, Urgency::Now).await);
-        }
-        self.local.durable().await;
+    async fn commit_all(&self) -> Result<()> {
+        let numbers = self.writes.dirty_files().into_iter();
+        join_all(numbers.map(|number| self.commit_writes(number, Urgency::Now)))
+            .await
+            .into_iter()
+            .collect()
+    }
+
+    async fn finish_sharing(&self, mirror: &Mirror) -> std::result::Result<(), Fault> {
+        let committed =
+            unless(self.uploads_stall(), self.commit_all()).await.unwrap_or(Err(Errno::EIO));
+        // If this fails, the others wait for the lease to run out.
+        unless(self.io.sleep(CLOSING_PATIENCE), self.leave()).await;
+        let loss = mirror.loss().or(committed.err().map(lost_writes));
+        loss.map_or(Ok(()), |cause| Err(Fault::Unusable(cause)))
+    }
+
+    async fn finish_writing(&self, local: &Local) -> std::result::Result<(), Fault> {
+        let committed = self.commit_all().await;
+        local.durable().await;
         let uploaded = unless(self.uploads_stall(), self.upload_all()).await;
         self.is_closing.set(true);
         self.changed.notify();
@@ -160,15 +244,17 @@ impl Volume {
             unless(self.io.sleep(CLOSING_PATIENCE), given_up).await;
         }
         let address = &self.bucket.address;
-        Err(Fault::Unusable(match (committed, uploaded, self.local.epoch()) {
+        Err(Fault::Unusable(match (committed, uploaded, local.epoch()) {
             (_, _, Err(_)) => format!("another writer has taken over {address}"),
-            (Err(errno), ..) => {
-                format!("writes to files that were open are lost: {}", errno.desc())
-            }
+            (Err(errno), ..) => lost_writes(errno),
             (_, Some(Ok(())), _) => return Ok(()),
             _ => format!(
                 "{address} takes no uploads; the data folder has everything, and the next mount sends it"
             ),
         }))
     }
+}
+
+fn lost_writes(errno: Errno) -> String {
+    format!("writes to files that were open are lost: {}", errno.desc())
 }

@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha1::{Digest, Sha1};
 
+use super::VolumeId;
 use super::object::ObjectId;
 use crate::stored::Damage;
 
@@ -32,8 +33,15 @@ pub enum Table {
     Dead,
     /// [`Trashed`] by the second of the deletion, then the inode.
     Trash,
-    /// Inodes without a name, which are removed once no one holds them.
+    /// Inodes without a name, which are removed once no one holds them. Each has the number of the
+    /// commit that put it here.
     Orphans,
+    /// [`Sharing`]. Only a shared volume has this and the next two.
+    Sharing,
+    /// A [`Member`] by its epoch.
+    Members,
+    /// The list of an inode's [`Lock`]s.
+    Locks,
 }
 
 /// Keys sort by `id`, then by the bytes of `rest`.
@@ -87,6 +95,16 @@ impl Key {
 
     pub fn entry_name(&self) -> &[u8] {
         self.rest.get(8..).unwrap_or_default()
+    }
+
+    /// Bytes that sort as the keys do.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        [&self.id.to_be_bytes()[..], &self.rest].concat()
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Damage> {
+        let (id, rest) = bytes.split_first_chunk().ok_or(Damage::CutShort)?;
+        Ok(Self { id: u64::from_be_bytes(*id), rest: rest.into() })
     }
 
     /// The least key after this one.
@@ -149,6 +167,11 @@ impl Inode {
         self.mode & kind::MASK
     }
 
+    /// An orphan that has lost some of its extents has no mode.
+    pub fn is_being_removed(&self) -> bool {
+        self.mode == 0
+    }
+
     pub fn is_directory(&self) -> bool {
         self.kind() == kind::DIRECTORY
     }
@@ -181,4 +204,43 @@ pub struct Trashed {
     /// From the root, with a leading slash.
     pub path: Vec<u8>,
     pub deleted: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sharing {
+    pub volume: VolumeId,
+    /// Each mount takes the next.
+    pub last_epoch: u64,
+}
+
+/// A mount of a shared volume.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    /// A host and a folder.
+    pub holder: String,
+    /// The random number in that folder.
+    pub machine: u128,
+    pub writes: bool,
+    /// How long it lasts after a change.
+    pub lease_millis: u32,
+    /// The commit that wrote this row.
+    pub seen: u64,
+    /// The orphans that it then had open.
+    pub open: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lock {
+    /// The epoch of its holder's mount.
+    pub member: u64,
+    /// What that kernel calls the holder, and the open file that it was taken through.
+    pub owner: u64,
+    pub handle: u64,
+    pub process: u32,
+    /// Those of `flock` and of `fcntl` never meet.
+    pub is_flock: bool,
+    pub is_exclusive: bool,
+    /// Both bytes are in it.
+    pub first: u64,
+    pub last: u64,
 }

@@ -7,7 +7,7 @@ mod read;
 mod write;
 
 pub(crate) use chunks::{Chunks, Trouble};
-pub(crate) use outbox::Outbox;
+pub(crate) use outbox::{Outbox, Parcel};
 pub use read::{ReadAhead, Warmed};
 pub use write::Allocation;
 pub(crate) use write::{Urgency, Writes};

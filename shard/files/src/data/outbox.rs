@@ -1,5 +1,5 @@
 //! Objects that are not in the bucket yet. No commit names bytes of one unless they are in the log
-//! or uploaded.
+//! or uploaded. A shared volume has no log.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
@@ -17,10 +17,11 @@ use roundhouse_io::bucket::Refusal;
 use roundhouse_io::cache::ChunkId;
 
 use super::OWN_OBJECT_BYTES_MIN;
-use crate::local::Staged;
+use crate::local::{Local, Staged};
 use crate::{Errno, Result, Volume};
 
 const STAGE_BYTES_MAX: usize = 512 << 10;
+const PACKS_AT_ONCE: usize = 1;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// While one of these exists, its object is not collected.
@@ -160,7 +161,9 @@ impl Volume {
 
     /// Adds `data` to the shared object and to the log, and returns where it starts.
     pub(crate) async fn pack(&self, data: &[u8]) -> Result<(Rc<Parcel>, u32)> {
-        self.local.room(RECORD_OVERHEAD_BYTES + data.len()).await?;
+        if let Some(local) = self.local() {
+            local.room(RECORD_OVERHEAD_BYTES + data.len()).await?;
+        }
         let outbox = &self.outbox;
         if outbox.open_pack().is_some_and(|pack| pack.len() + data.len() > outbox.object_bytes) {
             self.seal_pack();
@@ -169,8 +172,10 @@ impl Volume {
         let pack = outbox.pack.borrow_mut().get_or_insert_with(new).clone();
         let start = pack.len();
         pack.open.borrow_mut().extend_from_slice(data);
-        pack.with_record(start..pack.len(), |record| self.local.append(record));
-        outbox.note_logged(&pack, data.len());
+        if let Some(local) = self.local() {
+            pack.with_record(start..pack.len(), |record| local.append(record));
+            outbox.note_logged(&pack, data.len());
+        }
         Ok((pack, start as u32))
     }
 
@@ -182,13 +187,41 @@ impl Volume {
         }
     }
 
-    /// Makes an object safe to name without waiting for its upload.
-    pub(crate) async fn log_parcel(&self, parcel: &Parcel) -> Result<()> {
+    /// Returns once a commit may name what is in `parcel`: once that is uploaded or in the log.
+    /// Large data goes into the log only if it `is_urgent`.
+    pub(crate) async fn make_safe(
+        &self,
+        parcel: &Parcel,
+        is_urgent: impl Fn() -> bool,
+    ) -> Result<()> {
+        match self.local() {
+            Some(_) if parcel.is_pack => Ok(()),
+            Some(local) => {
+                self.changed.when(|| parcel.is_uploaded.get() || is_urgent()).await;
+                self.log_parcel(local, parcel).await
+            }
+            None => self.upload_now(parcel).await,
+        }
+    }
+
+    /// Those that come while earlier packs are on their way share the next.
+    async fn upload_now(&self, parcel: &Parcel) -> Result<()> {
+        let packs = || self.outbox.unsent.borrow().values().filter(|it| it.is_pack).count();
+        self.await_bucket(|| {
+            if !parcel.open.borrow().is_empty() && packs() <= PACKS_AT_ONCE {
+                self.seal_pack();
+            }
+            parcel.is_uploaded.get()
+        })
+        .await
+    }
+
+    async fn log_parcel(&self, local: &Local, parcel: &Parcel) -> Result<()> {
         while !parcel.is_uploaded.get() && parcel.logged() < parcel.len() {
             let range = parcel.logged()..parcel.len().min(parcel.logged() + STAGE_BYTES_MAX);
-            self.local.room(parcel.with_record(range.clone(), |it| it.bytes_max())).await?;
+            local.room(parcel.with_record(range.clone(), |it| it.bytes_max())).await?;
             if !parcel.is_uploaded.get() {
-                parcel.with_record(range.clone(), |record| self.local.append(record));
+                parcel.with_record(range.clone(), |record| local.append(record));
                 self.outbox.note_logged(parcel, range.len());
             }
         }
@@ -197,7 +230,7 @@ impl Volume {
 
     /// Waits until `is_done`, but not for a bucket that has been failing for too long.
     pub(crate) async fn await_bucket(&self, mut is_done: impl FnMut() -> bool) -> Result<()> {
-        let is_hopeless = || self.outbox.is_stalled.get() || self.local.epoch().is_err();
+        let is_hopeless = || self.outbox.is_stalled.get() || self.check_writable().is_err();
         let outcome =
             || is_done().then_some(Ok(())).or_else(|| is_hopeless().then_some(Err(Errno::EIO)));
         self.changed.until(outcome).await
@@ -231,7 +264,7 @@ impl Volume {
         let outbox = &self.outbox;
         loop {
             let parcel = self.changed.until(|| outbox.queue.borrow_mut().pop_front()).await;
-            let (volume, id, data) = (self.local.volume, parcel.id, parcel.sealed.borrow().clone());
+            let (volume, id, data) = (self.id, parcel.id, parcel.sealed.borrow().clone());
             let copy = data.clone();
             let parts =
                 self.lanes.run(id.0 >> 1, async move |_| object::encode(volume, id, &copy)).await;
@@ -239,7 +272,7 @@ impl Volume {
             self.insist(bytes, async || self.bucket.put(&name, parts.clone()).await).await;
 
             // While a writer is ahead of the bucket, the disk and the CPUs are better spent on that.
-            if parcel.is_pack || outbox.queue.borrow().is_empty() {
+            if parcel.is_pack || self.staged_bytes() < self.settings.buffer_size.0 / 2 {
                 for (number, chunk) in (0..).zip(data.chunks(CHUNK_BYTES)) {
                     self.chunks.keep(ChunkId { object: id.0, number }, data.slice_ref(chunk));
                 }
@@ -252,8 +285,10 @@ impl Volume {
             drop(parcel);
             outbox.alive.borrow_mut().retain(|_, parcel| parcel.strong_count() > 0);
             // Without this record, the next start only uploads the object again.
-            if was_logged && self.local.room(record.bytes_max()).await.is_ok() {
-                self.local.append(&record);
+            if let Some(local) = self.local().filter(|_| was_logged)
+                && local.room(record.bytes_max()).await.is_ok()
+            {
+                local.append(&record);
             }
         }
     }

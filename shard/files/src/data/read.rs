@@ -93,7 +93,9 @@ impl Volume {
                     return Ok(assemble(&range, stored, patches));
                 }
                 // It may have been overwritten or compacted, and collected, since the lookup.
-                Err((span, Trouble::Missing)) if missed.replace(span) != Some(span) => {}
+                Err((span, Trouble::Missing)) if missed.replace(span) != Some(span) => {
+                    self.refresh().await?
+                }
                 Err((span, trouble)) => return Err(self.report(number, span, &trouble)),
             }
         }
@@ -169,7 +171,7 @@ impl Volume {
     /// Loads the files at or below `path` into the cache.
     pub async fn warm(&self, path: &[u8]) -> Result<Warmed> {
         let (mut warmed, mut files) = (Warmed::default(), Vec::new());
-        self.walk(path, async |_, number| {
+        self.walk(&self.in_subdir(path), async |_, number| {
             files.push(number);
             Ok(())
         })

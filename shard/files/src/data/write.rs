@@ -81,7 +81,7 @@ impl Volume {
     }
 
     pub async fn write(&self, number: u64, mut offset: u64, mut data: &[u8]) -> Result<()> {
-        self.local.epoch()?;
+        self.check_writable()?;
         if offset.saturating_add(data.len() as u64) > FILE_BYTES_MAX {
             return Err(Errno::EFBIG);
         }
@@ -173,16 +173,15 @@ impl Volume {
             let placed = piece.place.borrow().clone();
             let (parcel, offset) = match placed {
                 None => self.pack(&piece.data).await?,
-                Some((own, 0)) if own.logged() < piece.data.len() => {
-                    self.changed.when(|| own.is_uploaded.get() || is_urgent()).await;
-                    self.log_parcel(&own).await?;
-                    (own, 0)
-                }
                 Some(place) => place,
             };
             let extent = Extent { object: parcel.id, offset, len: piece.data.len() as u32 };
             spans.push(Span { start: piece.start, extent });
             piece.place.replace(Some((parcel, offset)));
+        }
+        let parcels = batch.pieces.iter().filter_map(|piece| piece.place.borrow().clone());
+        for (parcel, _) in parcels {
+            self.make_safe(&parcel, &is_urgent).await?;
         }
         self.transact(async |it| {
             let mut inode = it.inode(number).await?;
@@ -211,6 +210,9 @@ impl Volume {
 
     pub async fn allocate(&self, number: u64, range: Range<u64>, how: Allocation) -> Result<()> {
         self.commit_writes(number, Urgency::Now).await?;
+        if how.zeroes {
+            self.unmap_most(number, &range).await?;
+        }
         self.transact(async |it| {
             let (mut inode, time) = (it.inode(number).await?, now());
             if how.zeroes {

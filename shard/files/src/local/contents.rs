@@ -1,16 +1,11 @@
 //! What a volume's folder holds: an image, and the log since.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
-use std::sync::Arc;
 
-use roundhouse_formats::definition::{FieldType, IndexKind, KeyPart};
-use roundhouse_formats::stored::change::Outline;
 use roundhouse_formats::stored::manifest::{Manifest, Mark, SnapshotEntry};
 use roundhouse_formats::stored::volume::VolumeId;
-use roundhouse_formats::stored::volume::journal::{Record, Remembered, Row, Stage, Version};
+use roundhouse_formats::stored::volume::journal::{Record, Remembered, Stage, Version};
 use roundhouse_formats::stored::volume::object::ObjectId;
 use roundhouse_formats::stored::volume::rows;
 use roundhouse_formats::stored::{Damage, FRAME_HEAD_BYTES, frame_bytes};
@@ -18,22 +13,12 @@ use roundhouse_io::folder::{self, Folder, Kind};
 use roundhouse_io::log::LogReader;
 use roundhouse_io::stream::{FileReader, FileWriter};
 use roundhouse_io::{Access, At, Fault, File, Io};
-use roundhouse_spaces::{Limits, Loader, Memory, Space};
 
 use super::{Image, ImageLoader};
+use crate::rows::Rows;
 
 pub const META: &str = "meta";
 const META_DRAFT: &str = "meta.draft";
-
-pub(super) fn new_loader() -> Loader {
-    let part = |field, kind| KeyPart { field, kind, nullable: false };
-    let parts = vec![part(0, FieldType::Unsigned), part(1, FieldType::String)];
-    let memory = Arc::new(Memory::new(usize::MAX));
-    let limits =
-        Limits { memory, tuple_bytes_max: usize::MAX, hash_seed: 0, clock: Default::default() };
-    Loader::new(&Outline { id: 0, primary: Some((IndexKind::Tree, parts)) }, 0, 0, limits)
-        .expect("the key is valid")
-}
 
 #[derive(Default)]
 pub struct Staged {
@@ -44,7 +29,7 @@ pub struct Staged {
 pub struct Contents {
     pub volume: VolumeId,
     pub version: Version,
-    pub space: Rc<RefCell<Space>>,
+    pub rows: Rows,
     pub staged: BTreeMap<ObjectId, Staged>,
     pub remembered: Remembered,
 }
@@ -59,12 +44,12 @@ pub struct Recovered {
 
 impl Contents {
     pub fn empty(volume: VolumeId) -> Self {
-        Self::of(volume, Version::default(), new_loader().finish().expect("it holds nothing"))
+        Self::of(volume, Version::default(), Rows::default())
     }
 
-    pub(super) fn of(volume: VolumeId, version: Version, space: Space) -> Self {
+    pub(super) fn of(volume: VolumeId, version: Version, rows: Rows) -> Self {
         let (staged, remembered) = Default::default();
-        Self { volume, version, space: Rc::new(space.into()), staged, remembered }
+        Self { volume, version, rows, staged, remembered }
     }
 
     /// A log may begin with records that the image has seen already.
@@ -72,7 +57,7 @@ impl Contents {
         match record {
             Record::Commit(version, _) if version.number <= self.version.number => {}
             Record::Commit(version, rows) if version.number == self.version.number + 1 => {
-                apply_rows(&mut self.space.borrow_mut(), rows)?;
+                self.rows.apply(rows)?;
                 self.version = version;
             }
             Record::Commit(..) => return Err(Damage::Foreign),
@@ -96,13 +81,8 @@ impl Contents {
         };
         let settings = Record::Settings(&rows::encode(&self.remembered)).frame();
         let records = self.staged.iter().map(stage).chain([settings]).collect();
-        Image::new(&self.space, self.volume, self.version, records)
+        Image::new(&self.rows, self.volume, self.version, records)
     }
-}
-
-pub(super) fn apply_rows(space: &mut Space, rows: &[u8]) -> Result<(), Damage> {
-    Row::all(rows)
-        .try_for_each(|row| row.map(|row| space.force(row.tuple, row.value.and(Some(row.tuple)))))
 }
 
 pub async fn has_metadata(io: &Io, dir: &Path) -> Result<bool, Fault> {

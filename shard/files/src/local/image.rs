@@ -12,7 +12,7 @@ use roundhouse_io::yield_now;
 use roundhouse_spaces::{Loader, Piece, Space, ViewId};
 
 use super::Contents;
-use super::contents::new_loader;
+use crate::rows::Rows;
 
 /// The rows as they were at one moment, while commits go on.
 pub struct Image {
@@ -27,7 +27,7 @@ pub struct Image {
 impl Image {
     /// `records` are frames.
     pub fn new(
-        space: &Rc<RefCell<Space>>,
+        Rows(space): &Rows,
         volume: VolumeId,
         version: Version,
         records: Vec<Vec<u8>>,
@@ -100,7 +100,7 @@ impl ImageLoader {
         match self {
             Self::Empty => {
                 let header = ImageHeader::decode(frame)?;
-                *self = Self::Rows { header, loader: Box::new(new_loader()), loaded: 0 };
+                *self = Self::Rows { header, loader: Box::new(Rows::loader()), loaded: 0 };
             }
             Self::Rows { header, loader, loaded } => {
                 let mut rows = Vec::new();
@@ -122,7 +122,7 @@ impl ImageLoader {
         *self = match std::mem::take(self) {
             Self::Rows { header, loader, loaded } if loaded == header.rows => {
                 let space = loader.finish().or(Err(Damage::Undecodable))?;
-                let contents = Contents::of(header.volume, header.version, space);
+                let contents = Contents::of(header.volume, header.version, space.into());
                 Self::Records { contents, left: header.records }
             }
             other => other,

@@ -19,10 +19,10 @@ use roundhouse_formats::stored::volume::rows;
 use roundhouse_io::folder::{Folder, Setback};
 use roundhouse_io::log::{Durability, Log, NoRoom};
 use roundhouse_io::{Fault, Io};
-use roundhouse_spaces::Space;
 
 pub use self::contents::{Contents, META, Recovered, Staged, has_metadata, install, recover};
 pub use self::image::{Image, ImageLoader};
+use crate::rows::Rows;
 use crate::tasks::{Signal, Tasks};
 use crate::{Errno, Result};
 
@@ -38,7 +38,7 @@ pub struct Local {
     io: Io,
     pub folder: Arc<Folder>,
     pub volume: VolumeId,
-    space: Rc<RefCell<Space>>,
+    pub rows: Rows,
     version: Cell<Version>,
     /// The epoch that commits are made in. Without one there are none.
     epoch: Cell<Option<u64>>,
@@ -74,7 +74,7 @@ impl Local {
             io: io.clone(),
             folder,
             volume: contents.volume,
-            space: contents.space.clone(),
+            rows: contents.rows.clone(),
             version: Cell::new(contents.version),
             epoch: Cell::new(None),
             remembered: contents.remembered.clone().into(),
@@ -119,10 +119,6 @@ impl Local {
 
     pub fn version(&self) -> Version {
         self.version.get()
-    }
-
-    pub fn rows(&self) -> u64 {
-        self.space.borrow().count() as u64
     }
 
     async fn drive_log(self: Rc<Self>) -> std::result::Result<(), Fault> {
@@ -190,21 +186,21 @@ impl Local {
 
     /// The rows alone, for the bucket.
     pub fn bare_image(&self) -> Image {
-        Image::new(&self.space, self.volume, self.version(), Vec::new())
+        Image::new(&self.rows, self.volume, self.version(), Vec::new())
     }
 
     /// All that a folder needs, given the frames of the staged data.
     pub fn image(&self, mut staged: Vec<Vec<u8>>) -> Image {
         staged.push(Record::Settings(&rows::encode(&*self.remembered.borrow())).frame());
-        Image::new(&self.space, self.volume, self.version(), staged)
+        Image::new(&self.rows, self.volume, self.version(), staged)
     }
 
     /// Whether the log has grown so that a start would spend more on it than on the image.
     /// `eagerness` divides what that takes.
     pub fn wants_checkpoint(&self, eagerness: u64) -> bool {
         let bytes = self.replay_bytes.get() + self.log.borrow().written_bytes() as i64;
-        bytes as u64 * eagerness >= CHECKPOINT_LOG_BYTES.max(64 * self.rows())
-            || self.replay_rows.get() * eagerness >= CHECKPOINT_ROWS.max(self.rows() / 4)
+        bytes as u64 * eagerness >= CHECKPOINT_LOG_BYTES.max(64 * self.rows.count())
+            || self.replay_rows.get() * eagerness >= CHECKPOINT_ROWS.max(self.rows.count() / 4)
     }
 
     /// Saves an image and trims the log. Only one may run at a time.

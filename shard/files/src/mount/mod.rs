@@ -2,6 +2,7 @@
 
 mod requests;
 mod session;
+mod sharing;
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -18,7 +19,7 @@ use roundhouse_io::{At, Fault, cache, executor, folder};
 use self::session::Session;
 use crate::control::{Call, Listener, on_core};
 use crate::tasks::unless;
-use crate::{Setup, Stats, Volume, volume_dir};
+use crate::{Errno, Setup, Stats, Volume, volume_dir};
 
 const STATS_PERIOD: Duration = Duration::from_millis(500);
 /// How long a mount that is told to stop lets the kernel write out mapped pages.
@@ -65,8 +66,17 @@ pub fn stop_all() {
 /// is called when it is no longer. The stop signals must be held already.
 pub fn start(
     data: &Path,
-    mut settings: Mount,
+    settings: Mount,
     ended: impl FnOnce(Result<(), Ending>) + Send + 'static,
+) -> Result<(), Fault> {
+    start_boxed(data, settings, Box::new(ended))
+}
+
+/// Not generic, so that the whole volume is not compiled again for each caller.
+fn start_boxed(
+    data: &Path,
+    mut settings: Mount,
+    ended: Box<dyn FnOnce(Result<(), Ending>) + Send>,
 ) -> Result<(), Fault> {
     let (point, dir) = (settings.path.clone(), volume_dir(data, &settings.volume));
     fuse::unmount_dead(&point).at("clear the dead mount at", &point)?;
@@ -126,17 +136,26 @@ async fn serve(volume: &Rc<Volume>, dir: &Path, announce: impl FnOnce()) -> Resu
         if *read_only { "ro" } else { "rw" },
         if *allow_other { ",allow_other" } else { "" },
     );
+    let root = volume
+        .make_subdir()
+        .await
+        .map_err(|it| if it == Errno::EROFS { Errno::ENOENT } else { it });
+    let root = root.map_err(std::io::Error::from).at("find the subdir", &volume.settings.subdir)?;
     let session =
-        Session::new(volume.clone(), Device::mount(point, &options).at("mount at", point)?);
+        Session::new(volume.clone(), Device::mount(point, &options).at("mount at", point)?, root);
     let (stop, stopped) = oneshot::channel();
     let (name, stats) = (name.to_string(), volume.stats().await);
     mounts().push(Mounted { dir: dir.into(), name, stats, stop: Some(stop) });
     volume.tasks.spawn(publish_stats(volume.clone(), dir.into()));
+    volume.tasks.spawn(session.clone().keep_forgetting());
     volume.tasks.spawn(answer_calls(session.clone(), calls));
 
     let stopping = async {
         // Only its being dropped is ever heard.
-        let _ = stopped.await;
+        match volume.mirror() {
+            Some(mirror) => drop(unless(mirror.lost(), stopped).await),
+            None => drop(stopped.await),
+        }
         let (io, synced, unmounted) = (&volume.io, point.clone(), point.clone());
         unless(io.sleep(WRITE_OUT_TIME), off_core(move || fuse::write_out(&synced))).await;
         if let Err(error) = off_core(move || fuse::unmount(&unmounted)).await {

@@ -4,10 +4,11 @@ use bytes::Bytes;
 use nix::libc;
 use roundhouse_formats::fuse::reply::{Reply, STATISTICS_UNIT_BYTES, opened};
 use roundhouse_formats::fuse::{Header, Operation};
-use roundhouse_formats::stored::volume::rows::{Inode, kind};
+use roundhouse_formats::stored::volume::rows::{Inode, ROOT, kind};
 
 use super::session::Session;
-use crate::{Allocation, Errno, NewInode, Rename, Result};
+use super::sharing::open_flags;
+use crate::{Allocation, Errno, LockOwner, NewInode, Rename, Result};
 
 /// A bucket has no size, but programs want to see room.
 const FREE_BYTES: u64 = 1 << 50;
@@ -46,11 +47,37 @@ fn renaming(flags: u32) -> Result<Rename> {
 
 impl Session {
     fn entry(&self, before: Reply, (number, inode): (u64, Inode)) -> Reply {
-        self.volume.hold(number);
-        before.entry(number, &inode)
+        if !self.volume.is_shared() {
+            self.volume.hold(number);
+        }
+        before.entry(number, &inode, self.volume.is_shared())
     }
 
-    fn open(&self, before: Reply, flags: u32) -> Reply {
+    fn inode(&self, known_as: u64) -> u64 {
+        if known_as == ROOT { self.root } else { known_as }
+    }
+
+    async fn create(
+        &self,
+        directory: u64,
+        name: Option<&[u8]>,
+        new: NewInode<'_>,
+        flags: u32,
+    ) -> Result<Reply> {
+        let (number, mut inode) = match self.volume.make(directory, name, new).await {
+            // Another machine was first, so the kernel is to look again and open that file.
+            Err(Errno::EEXIST) if flags as i32 & libc::O_EXCL == 0 => return Err(Errno::ESTALE),
+            made => made?,
+        };
+        // The kernel takes one link off a file that has no name.
+        inode.links = 1;
+        self.volume.hold(number);
+        let is_shared = self.volume.is_shared();
+        let entry = Reply::default().entry(number, &inode, is_shared);
+        Ok(self.open(entry, if is_shared { open_flags(flags) } else { 0 }))
+    }
+
+    pub(super) fn open(&self, before: Reply, flags: u32) -> Reply {
         self.last_handle.update(|last| last + 1);
         before.opened(self.last_handle.get(), opened::KEEP_CACHE | flags)
     }
@@ -61,16 +88,20 @@ impl Session {
         operation: Operation<'_>,
     ) -> Result<Vec<Bytes>> {
         use Operation::*;
-        let (volume, Header { inode: number, user, group, .. }) = (&self.volume, header);
+        let (volume, Header { user, group, .. }) = (&self.volume, header);
+        let (number, is_shared) = (self.inode(header.inode), volume.is_shared());
         let (none, new) = (Reply::default(), NewInode { user, group, ..NewInode::default() });
         let make = async |name, new| {
             Ok(self.entry(Reply::default(), volume.make(number, name, new).await?))
         };
         let reply = match operation {
             Init { minor, readahead_bytes, offered } => {
-                Reply::init(minor, readahead_bytes, offered)
+                Reply::init(minor, readahead_bytes, offered, is_shared)
             }
-            Lookup(name) => self.entry(none, volume.lookup(number, name).await?),
+            Lookup(name) => {
+                volume.refresh().await?;
+                self.entry(none, volume.lookup(number, name).await?)
+            }
             GetAttributes => Reply::attributes(number, &volume.attributes(number).await?),
             SetAttributes(changes) => {
                 Reply::attributes(number, &volume.change(number, changes).await?)
@@ -85,22 +116,22 @@ impl Session {
             MakeDirectory { name, mode } => {
                 make(Some(name), NewInode { mode: kind::DIRECTORY | mode, ..new }).await?
             }
-            Create { name, mode } => {
-                let (number, mut inode) =
-                    volume.make(number, name, NewInode { mode, ..new }).await?;
-                // The kernel takes one link off a file that has no name.
-                inode.links = 1;
-                self.open(self.entry(none, (number, inode)), 0)
+            Create { name, mode, flags } => {
+                self.create(number, name, NewInode { mode, ..new }, flags).await?
             }
             Unlink(name) => volume.unlink(number, name).await.map(|()| none)?,
             RemoveDirectory(name) => volume.remove_directory(number, name).await.map(|()| none)?,
             Rename { name, new_directory, new_name, flags } => {
-                volume.rename((number, name), (new_directory, new_name), renaming(flags)?).await?;
+                volume
+                    .rename((number, name), (self.inode(new_directory), new_name), renaming(flags)?)
+                    .await?;
                 none
             }
             Link { name, inode } => {
                 self.entry(none, (inode, volume.link(inode, number, name).await?))
             }
+            Open { flags } if is_shared => self.open_shared(number, flags).await?,
+            OpenDirectory if is_shared => self.open_shared(number, 0).await?,
             Open { flags } if flags as i32 & libc::O_ACCMODE == libc::O_RDONLY => {
                 self.open(none, opened::NO_FLUSH)
             }
@@ -109,27 +140,38 @@ impl Session {
                 let reader = self.readers.borrow_mut().entry(handle).or_default().clone();
                 return volume.read(number, offset, len as usize, &reader).await;
             }
-            Write { offset, bytes, drop_privileges } => {
+            Write { mut offset, bytes, drop_privileges, flags } => {
+                if is_shared && open_flags(flags) == opened::DIRECT {
+                    offset = volume.attributes(number).await?.size;
+                }
                 if drop_privileges {
                     volume.drop_privileges(number).await?;
                 }
                 volume.write(number, offset, bytes).await.map(|()| Reply::length(bytes.len()))?
             }
-            Flush => volume.flush(number).await.map(|()| none)?,
+            Flush { owner } => {
+                volume.flush(number).await?;
+                if is_shared {
+                    volume.unlock_all(number, LockOwner::Process(owner)).await?;
+                }
+                none
+            }
+            Lock(lock, how) => self.lock(header, number, lock, how).await?,
             Release { handle } => {
                 self.readers.borrow_mut().remove(&handle);
                 // Mapped pages can be written after the last `close`.
-                if volume.unsaved_extent(number).is_some() {
-                    volume.flush(number).await?;
+                let is_dirty = volume.unsaved_extent(number).is_some();
+                let flushed = if is_dirty { volume.flush(number).await } else { Ok(()) };
+                if is_shared {
+                    self.release_shared(number, handle).await?;
                 }
-                none
+                flushed.map(|()| none)?
             }
             Sync => volume.sync(number).await.map(|()| none)?,
             OpenDirectory => self.open(none, opened::CACHE_LISTING),
             List { position, bytes_max, with_attributes } => {
                 self.list(number, position, bytes_max as usize, with_attributes).await?
             }
-            ReleaseDirectory => none,
             Statistics => {
                 let totals = volume.totals().await?;
                 let [used, free] =
@@ -173,7 +215,12 @@ impl Session {
         with_attributes: bool,
     ) -> Result<Reply> {
         let (volume, mut reply) = (&self.volume, Reply(Vec::with_capacity(bytes_max)));
-        let dots = [(directory, 1, "."), (volume.attributes(directory).await?.parent, 2, "..")];
+        let parent = if directory == self.root {
+            directory
+        } else {
+            volume.attributes(directory).await?.parent
+        };
+        let dots = [(directory, 1, "."), (parent, 2, "..")];
         for (number, next, name) in dots.into_iter().filter(|&(_, next, _)| next > position) {
             reply = if with_attributes { reply.no_entry() } else { reply };
             reply = reply.listed(number, (kind::DIRECTORY >> 12) as u8, next, name.as_bytes());

@@ -11,6 +11,7 @@ use foldhash::HashMap;
 use futures::FutureExt;
 use futures::channel::oneshot;
 use roundhouse_formats::fuse::{self, Header, Operation, REQUEST_BYTES_MAX, reply};
+use roundhouse_formats::stored::volume::rows::ROOT;
 use roundhouse_io::fuse::{Arrival, Device, is_being_killed};
 use roundhouse_io::yield_now;
 
@@ -21,23 +22,28 @@ use crate::{Errno, ReadAhead, Result, Volume};
 const SPIN_TIME: Duration = Duration::from_micros(100);
 /// A smaller request is copied out of the buffer, and a larger one takes the buffer along.
 const COPIED_BYTES_MAX: usize = 16 << 10;
+/// Their reads of the cache are submitted together.
+const REQUESTS_PER_TURN: usize = 8;
 const KILL_CHECK_PERIOD: Duration = Duration::from_millis(200);
 
 pub struct Session {
     pub volume: Rc<Volume>,
+    /// The inode that the kernel knows as the root.
+    pub(super) root: u64,
     device: RefCell<Option<Rc<Device>>>,
     pub(super) readers: RefCell<HashMap<u64, Rc<ReadAhead>>>,
     pub(super) last_handle: Cell<u64>,
-    /// The calls that may wait for the bucket. Dropping a sender says that its caller got a signal.
+    /// The calls that may wait for the bucket or the database. Dropping a sender says that its caller got a signal.
     waiting: RefCell<HashMap<u64, oneshot::Sender<()>>>,
     answered_at: Cell<Duration>,
 }
 
 impl Session {
-    pub fn new(volume: Rc<Volume>, device: Device) -> Rc<Self> {
+    pub fn new(volume: Rc<Volume>, device: Device, root: u64) -> Rc<Self> {
+        volume.hold(root);
         let (readers, last_handle, waiting, answered_at) = Default::default();
         let device = Some(Rc::new(device)).into();
-        Rc::new(Self { volume, device, readers, last_handle, waiting, answered_at })
+        Rc::new(Self { volume, root, device, readers, last_handle, waiting, answered_at })
     }
 
     /// Fails every call that is under way or comes later.
@@ -51,9 +57,9 @@ impl Session {
 
     /// Makes the kernel forget what it has cached of these inodes.
     pub async fn invalidate(&self, inodes: Vec<u64>) {
+        let message = |number| reply::invalidation(if number == self.root { ROOT } else { number });
         if let Some(device) = self.device().filter(|_| !inodes.is_empty())
-            && let Err(error) =
-                device.notify(inodes.into_iter().map(reply::invalidation).collect()).await
+            && let Err(error) = device.notify(inodes.into_iter().map(message).collect()).await
         {
             tracing::warn!("cannot tell the kernel of a change: {error}");
         }
@@ -63,6 +69,7 @@ impl Session {
     pub async fn serve(self: &Rc<Self>, announce: impl FnOnce()) -> io::Result<()> {
         let (io, device) = (&self.volume.io, self.device().expect("it is served only once"));
         let (mut buffer, mut announce) = (Rc::new(Vec::new()), Some(announce));
+        let mut in_turn = 0;
         loop {
             if Rc::get_mut(&mut buffer).is_none_or(|own| own.is_empty()) {
                 buffer = Rc::new(vec![0; REQUEST_BYTES_MAX]);
@@ -83,8 +90,13 @@ impl Session {
                         self.volume.tasks.spawn(handling);
                     }
                     announce.take().into_iter().for_each(|announce| announce());
+                    in_turn += 1;
+                    if in_turn < REQUESTS_PER_TURN {
+                        continue;
+                    }
                 }
             }
+            in_turn = 0;
             yield_now().await;
         }
     }
@@ -94,13 +106,20 @@ impl Session {
             return tracing::error!("the kernel sent a request that is cut short");
         };
         let answer = match operation {
+            // A shared volume counts open files instead.
+            Operation::Forget(_) if self.volume.is_shared() => return,
             Operation::Forget(inodes) => {
                 return inodes
                     .into_iter()
                     .for_each(|(number, count)| self.volume.let_go(number, count));
             }
             Operation::Interrupt(unique) => return drop(self.waiting.borrow_mut().remove(&unique)),
-            Operation::Read { .. } | Operation::Write { .. } | Operation::Sync => {
+            _ if self.volume.is_shared()
+                || matches!(
+                    operation,
+                    Operation::Read { .. } | Operation::Write { .. } | Operation::Sync
+                ) =>
+            {
                 let answer = unless(self.killed(header), self.answer(header, operation)).await;
                 self.waiting.borrow_mut().remove(&header.unique);
                 answer.unwrap_or(Err(Errno::EINTR))
@@ -118,6 +137,11 @@ impl Session {
         while !is_being_killed(header.thread) {
             self.volume.io.sleep(KILL_CHECK_PERIOD).await;
         }
+    }
+
+    /// Only for a call that has waited.
+    pub(super) fn was_signalled(&self, unique: u64) -> bool {
+        !self.waiting.borrow().contains_key(&unique)
     }
 
     fn reply(&self, unique: u64, answer: Result<Vec<Bytes>>) {

@@ -14,7 +14,7 @@ use roundhouse_formats::stored::volume::shipment::{
 };
 use roundhouse_io::bucket::Refusal;
 
-use crate::local::Image;
+use crate::local::{Image, Local};
 use crate::{Errno, Result, Volume};
 
 /// So much new data of the open pack travels inside a shipment, which makes a small `fsync` one
@@ -63,10 +63,8 @@ impl Shipper {
 impl Volume {
     /// Returns once every commit so far is in the bucket.
     pub(crate) async fn ship_all(&self) -> Result<()> {
-        if self.settings.read_only {
-            return Ok(());
-        }
-        let number = self.local.version().number;
+        let Some(local) = self.local().filter(|_| !self.settings.read_only) else { return Ok(()) };
+        let number = local.version().number;
         self.shipper.wanted.set(number);
         self.changed.notify();
         self.await_bucket(|| self.shipper.shipped() >= number).await
@@ -78,33 +76,33 @@ impl Volume {
         self.changed.notify();
     }
 
-    pub(crate) async fn ship(self: Rc<Self>) {
+    pub(crate) async fn ship(self: Rc<Self>, local: Rc<Local>) {
         let shipper = &self.shipper;
         loop {
             self.changed
                 .when(|| shipper.wanted.get() > shipper.shipped() || shipper.is_due.get())
                 .await;
-            if !self.ship_once().await {
+            if !self.ship_once(&local).await {
                 let address = &self.bucket.address;
                 tracing::error!(
                     "another writer has taken over {address}, so this mount takes no more changes"
                 );
-                self.local.stop_writing();
+                local.stop_writing();
                 return self.changed.notify();
             }
         }
     }
 
     /// Returns whether this is still the writer.
-    async fn ship_once(&self) -> bool {
+    async fn ship_once(&self, local: &Local) -> bool {
         let (shipper, mut next) = (&self.shipper, self.shipper.head.borrow().clone());
         let (is_due, is_forced) = (shipper.is_due.take(), shipper.is_forced.take());
-        let is_news = next.version != self.local.version();
+        let is_news = next.version != local.version();
         (next.index, next.version, next.nonce) =
-            (next.index + 1, self.local.version(), self.io.random());
-        let commits = self.local.take_unshipped().filter(|_| next.base.is_some());
+            (next.index + 1, local.version(), self.io.random());
+        let commits = local.take_unshipped().filter(|_| next.base.is_some());
         let is_long =
-            shipper.chain_bytes.get() > CHAIN_BYTES_MIN.max(ROW_BYTES * self.local.rows());
+            shipper.chain_bytes.get() > CHAIN_BYTES_MIN.max(ROW_BYTES * self.rows.count());
         let wants_image = commits.is_none() || is_news && is_long && !shipper.is_imaging.get();
         let is_whole = commits.is_some();
         next.records = commits.unwrap_or_default();
@@ -126,11 +124,11 @@ impl Volume {
         }
         let mut parcels = self.outbox.logged_parcels();
         parcels.retain(|parcel| Some(parcel.id.0) != next.open_object);
-        let imaging = wants_image
-            .then(|| self.shared().upload_image(self.local.bare_image(), next.index + 1));
+        let imaging =
+            wants_image.then(|| self.shared().upload_image(local.bare_image(), next.index + 1));
 
         // A bucket that got ahead of this folder would lock it out after a power cut.
-        self.local.durable().await;
+        local.durable().await;
         match imaging {
             Some(imaging) if is_whole => {
                 shipper.is_imaging.set(true);
@@ -204,7 +202,7 @@ impl Volume {
     }
 
     /// Renews the lease until the volume closes, and then gives it up.
-    pub(crate) async fn keep_lease(self: Rc<Self>, lease: Lease) {
+    pub(crate) async fn keep_lease(self: Rc<Self>, local: Rc<Local>, lease: Lease) {
         let (lasts, mut renewed) = (Duration::from_millis(lease.millis.into()), self.io.now());
         let closing = || self.changed.when(|| self.is_closing.get());
         while crate::tasks::unless(closing(), self.io.sleep(lasts / 3)).await.is_some() {
@@ -215,13 +213,13 @@ impl Volume {
                 self.ship_soon();
                 let _ = self.await_bucket(|| self.shipper.head.borrow().index > index).await;
             }
-            if self.local.epoch().is_err() {
+            if local.epoch().is_err() {
                 return;
             } else if claim::renew(&self.io, &self.bucket, &lease).await.is_ok() {
                 renewed = self.io.now();
             }
         }
-        if self.local.epoch().is_ok() {
+        if local.epoch().is_ok() {
             // If this fails, the next writer waits for the lease to run out.
             let _ = claim::renew(&self.io, &self.bucket, &Lease { millis: 0, ..lease }).await;
         }

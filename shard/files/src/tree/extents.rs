@@ -4,8 +4,11 @@ use std::ops::Range;
 
 use roundhouse_formats::stored::volume::rows::{Extent, Inode, Key, Table, Usage};
 
-use crate::Result;
 use crate::kv::Transaction;
+use crate::{Result, Volume};
+
+/// Up to this many, making a hole is one commit, which any database takes.
+const SPANS_AT_ONCE_MAX: usize = 4096;
 
 /// An extent and its place in the file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,5 +135,31 @@ impl Transaction<'_> {
         self.change_totals(|all| all.bytes = all.bytes.strict_add_signed(change.into()))
             .await
             .map(drop)
+    }
+}
+
+impl Volume {
+    /// Makes holes in `range` until one commit can do the rest.
+    pub(crate) async fn unmap_most(&self, number: u64, range: &Range<u64>) -> Result<()> {
+        let step = async |it: &mut Transaction<'_>| {
+            let mut inode = it.inode(number).await?;
+            // A scan's cost goes by its limit, and most files have few spans.
+            for limit in [2, 64, SPANS_AT_ONCE_MAX] {
+                let spans = it.spans_from(number, range.start, limit).await?;
+                match spans.get(limit - 1).filter(|last| last.end() < range.end) {
+                    None => return Ok(false),
+                    Some(last) if limit == SPANS_AT_ONCE_MAX => {
+                        it.unmap(number, &mut inode, range.start..last.end()).await?
+                    }
+                    Some(_) => {}
+                }
+            }
+            it.save(number, &inode);
+            Ok(true)
+        };
+        while self.transact(step).await? {
+            roundhouse_io::yield_now().await;
+        }
+        Ok(())
     }
 }

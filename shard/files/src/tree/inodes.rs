@@ -3,7 +3,7 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use roundhouse_formats::fuse::Changes;
-use roundhouse_formats::stored::volume::rows::{Inode, Table, Timestamp, Totals, kind};
+use roundhouse_formats::stored::volume::rows::{Inode, ROOT, Table, Timestamp, Totals, kind};
 
 use crate::data::Urgency;
 use crate::kv::Transaction;
@@ -30,6 +30,14 @@ pub struct NewInode<'a> {
     pub target: &'a [u8],
 }
 
+impl NewInode<'_> {
+    /// One that belongs to this process's user.
+    pub(super) fn own_directory() -> Self {
+        let (user, group) = (nix::unistd::geteuid().into(), nix::unistd::getegid().into());
+        Self { mode: kind::DIRECTORY | 0o755, user, group, ..Self::default() }
+    }
+}
+
 impl Transaction<'_> {
     pub(crate) async fn inode(&self, number: u64) -> Result<Inode> {
         self.get(&Table::Inodes.key(number)).await?.ok_or(Errno::ENOENT)
@@ -48,6 +56,16 @@ impl Transaction<'_> {
         edit(&mut totals);
         self.put(Table::Totals.key(0), &totals);
         Ok(totals)
+    }
+
+    /// Makes the root, unless the volume has one. It writes in either case.
+    pub(crate) async fn make_root(&mut self) -> Result<()> {
+        if self.change_totals(|_| {}).await?.last_inode == 0 {
+            let (_, mut root) = self.new_inode(NewInode::own_directory()).await?;
+            (root.links, root.parent) = (2, ROOT);
+            self.save(ROOT, &root);
+        }
+        Ok(())
     }
 
     /// An inode without links, which is not saved yet. Numbers are never used twice.
@@ -83,6 +101,9 @@ impl Volume {
     pub async fn change(&self, number: u64, changes: Changes) -> Result<Inode> {
         if changes.size.is_some() || changes.modified.is_some() {
             self.commit_writes(number, Urgency::Now).await?;
+        }
+        if let Some(size) = changes.size {
+            self.unmap_most(number, &(size..u64::MAX)).await?;
         }
         self.transact(async |it| {
             let (mut inode, time) = (it.inode(number).await?, now());

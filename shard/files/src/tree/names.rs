@@ -21,6 +21,10 @@ pub enum Rename {
 /// A directory and a name in it.
 type Place<'a> = (u64, &'a [u8]);
 
+pub(super) fn names(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    path.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b"."))
+}
+
 fn key((directory, name): Place<'_>) -> Result<Key> {
     match name {
         _ if name.len() > NAME_BYTES_MAX => Err(Errno::ENAMETOOLONG),
@@ -34,6 +38,18 @@ impl Transaction<'_> {
     pub(super) async fn find(&self, place: Place<'_>) -> Result<Option<(u64, Inode)>> {
         let Some(Entry { inode, .. }) = self.get(&key(place)?).await? else { return Ok(None) };
         Ok(Some((inode, self.inode(inode).await?)))
+    }
+
+    pub(super) async fn find_or_make(
+        &mut self,
+        place: Place<'_>,
+        directory: NewInode<'_>,
+    ) -> Result<u64> {
+        if let Some((number, found)) = self.find(place).await? {
+            return found.is_directory().then_some(number).ok_or(Errno::ENOTDIR);
+        }
+        let (number, mut made) = self.new_inode(directory).await?;
+        self.link(place, number, &mut made).await.map(|()| number)
     }
 
     /// Notes a change to a directory, which has `subdirectories` more than before.
@@ -97,7 +113,7 @@ impl Transaction<'_> {
         if inode.links == 0 && to_trash {
             self.put_in_trash(place, number).await?;
         } else if inode.links == 0 {
-            self.put(Table::Orphans.key(number), &());
+            self.orphan(number);
         }
         Ok(())
     }
@@ -128,10 +144,23 @@ impl Volume {
     /// Follows a path from the root, but no symbolic link.
     pub async fn resolve(&self, path: &[u8]) -> Result<u64> {
         let mut number = ROOT;
-        for name in path.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b".")) {
+        for name in names(path) {
             number = self.lookup(number, name).await?.0;
         }
         Ok(number)
+    }
+
+    /// The directory that the mount shows, which is made if need be.
+    pub(crate) async fn make_subdir(&self) -> Result<u64> {
+        let path = self.in_subdir(b"");
+        self.transact(async |it| {
+            let mut directory = ROOT;
+            for name in names(&path) {
+                directory = it.find_or_make((directory, name), NewInode::own_directory()).await?;
+            }
+            Ok(directory)
+        })
+        .await
     }
 
     /// Without a name, the inode lasts as long as it is [held](Self::hold).
@@ -152,7 +181,7 @@ impl Volume {
                 it.link((directory, name), number, &mut inode).await?;
             } else {
                 it.save(number, &inode);
-                it.put(Table::Orphans.key(number), &());
+                it.orphan(number);
             }
             Ok((number, inode))
         })

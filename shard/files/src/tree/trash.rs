@@ -6,6 +6,7 @@ use std::time::Duration;
 use roundhouse_formats::stored::volume::rows::{Inode, Key, ROOT, Table, Trashed, kind};
 use serde::{Deserialize, Serialize};
 
+use super::names::names;
 use super::{NewInode, now};
 use crate::kv::Transaction;
 use crate::{Errno, Result, Volume};
@@ -34,17 +35,9 @@ pub struct Restored {
     pub changed: BTreeSet<u64>,
 }
 
-fn names(path: &[u8]) -> impl Iterator<Item = &[u8]> {
-    path.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b"."))
-}
-
 fn is_within(path: &[u8], folder: &[u8]) -> bool {
     let mut own = names(path);
     names(folder).all(|name| own.next() == Some(name))
-}
-
-fn text(path: &[u8]) -> String {
-    String::from_utf8_lossy(path).into()
 }
 
 impl Transaction<'_> {
@@ -66,27 +59,29 @@ impl Transaction<'_> {
         let names: Vec<_> = names(path).collect();
         let (name, folders) = names.split_last().ok_or(Errno::EINVAL)?;
         let (mut directory, mut way) = (ROOT, vec![key.number(), ROOT]);
+        // No one knows who could enter a missing one before, so only the item's owner can now.
+        let (mode, user, group) = (kind::DIRECTORY | 0o700, inode.user, inode.group);
+        let new = NewInode { mode, user, group, ..NewInode::default() };
         for folder in folders {
-            directory = match self.find((directory, folder)).await? {
-                Some((number, _)) => number,
-                // No one knows who could enter it before, so only the item's owner can now.
-                None => {
-                    let (mode, user, group) = (kind::DIRECTORY | 0o700, inode.user, inode.group);
-                    let new = NewInode { mode, user, group, ..NewInode::default() };
-                    let (number, mut made) = self.new_inode(new).await?;
-                    self.link((directory, folder), number, &mut made).await?;
-                    number
-                }
-            };
+            directory = self.find_or_make((directory, folder), new).await?;
             way.push(directory);
         }
         self.delete(key.clone());
         self.link((directory, name), key.number(), &mut inode).await.map(|()| way)
     }
 
-    /// Removes some of an orphan, and returns whether any is left.
-    async fn reap(&mut self, number: u64) -> Result<bool> {
-        if self.get_bytes(&Table::Orphans.key(number)).await?.is_none() {
+    pub(super) fn orphan(&mut self, number: u64) {
+        self.put(Table::Orphans.key(number), &self.commit_number());
+    }
+
+    /// Removes some of an orphan, and returns whether there is more to do. Every mount but the one
+    /// of `epoch` must have seen that it is one, and not have it open.
+    async fn reap(&mut self, number: u64, epoch: u64) -> Result<bool> {
+        let Some(since) = self.get::<u64>(&Table::Orphans.key(number)).await? else {
+            return Ok(false);
+        };
+        let mut others = self.members().await?.into_iter().filter(|&(other, _)| other != epoch);
+        if others.any(|(_, member)| member.seen <= since || member.open.contains(&number)) {
             return Ok(false);
         }
         let mut inode = self.inode(number).await?;
@@ -94,7 +89,7 @@ impl Transaction<'_> {
         let end = self.spans_from(number, 0, limit).await?.last().map_or(0, |last| last.end());
         self.unmap(number, &mut inode, 0..end).await?;
         if inode.stored > 0 && end > 0 {
-            self.save(number, &inode);
+            self.save(number, &Inode { mode: 0, ..inode });
             return Ok(true);
         }
         let own = [Table::Inodes.key(number), Table::Orphans.key(number)];
@@ -106,6 +101,12 @@ impl Transaction<'_> {
 impl Volume {
     pub(super) fn has_trash(&self) -> bool {
         !self.settings.trash.0.is_zero()
+    }
+
+    /// A path as the mount shows it.
+    fn shown(&self, path: &[u8]) -> String {
+        let own = Vec::from_iter(names(path).skip(names(&self.in_subdir(b"")).count()));
+        format!("/{}", String::from_utf8_lossy(&own.join(&b'/')))
     }
 
     /// What was deleted within the last `age` and has a path that is `wanted`, oldest first.
@@ -128,8 +129,9 @@ impl Volume {
     }
 
     pub async fn list_trash(&self, path: &[u8], age: Option<Duration>) -> Result<Vec<TrashItem>> {
+        let path = &self.in_subdir(path);
         let describe = |(key, trashed, inode): (Key, Trashed, Inode)| TrashItem {
-            path: text(&trashed.path),
+            path: self.shown(&trashed.path),
             inode: key.number(),
             is_directory: inode.is_directory(),
             bytes: if inode.is_directory() { 0 } else { inode.size },
@@ -141,6 +143,7 @@ impl Volume {
     /// Brings back the newest version of all that was at or below `path`, and the directories above
     /// it. If a file has taken `path` itself, the old one gets a name beside it.
     pub async fn restore_trash(&self, path: &[u8], age: Option<Duration>) -> Result<Restored> {
+        let path = &self.in_subdir(path);
         let items = self.trashed(age, |it| is_within(it, path) || is_within(path, it)).await?;
         let mut restored = Restored::default();
         if !items.iter().any(|(_, trashed, _)| is_within(&trashed.path, path)) {
@@ -157,11 +160,11 @@ impl Volume {
             match self.transact(async |it| it.take_from_trash(&key, &to).await).await {
                 Ok(changed) => {
                     restored.changed.extend(changed);
-                    restored.paths.push(text(&to));
+                    restored.paths.push(self.shown(&to));
                 }
                 Err(Errno::EEXIST) if is_directory => {}
                 Err(Errno::EEXIST | Errno::ENOTDIR | Errno::ENOENT | Errno::ENAMETOOLONG) => {
-                    restored.skipped.push(text(&to));
+                    restored.skipped.push(self.shown(&to));
                 }
                 Err(errno) => return Err(errno),
             }
@@ -170,35 +173,38 @@ impl Volume {
         self.durable().await.map(|()| restored)
     }
 
-    /// Gives up what was deleted more than `age` ago, and returns how many items that was.
+    /// Gives up what was deleted within the subdir more than `age` ago, and returns how many items
+    /// that was.
     pub async fn empty_trash(&self, age: Duration) -> Result<u64> {
         let second = (now().0 as u64).saturating_sub(age.as_secs()) + u64::from(age.is_zero());
-        let (keys, mut count) = (Table::Trash.all().start..Table::Trash.key(second), 0);
-        loop {
+        let (mut keys, mut count) = (Table::Trash.all().start..Table::Trash.key(second), 0);
+        let subdir = self.in_subdir(b"");
+        while let Some(page) = self.page::<Trashed>(&mut keys).await? {
             let expire = async |it: &mut Transaction<'_>| {
-                let expired = it.scan_bytes(keys.clone(), 64).await?;
-                for (key, _) in &expired {
-                    it.put(Table::Orphans.key(key.number()), &());
-                    it.delete(key.clone());
+                let mut expired = 0;
+                for (key, _) in page.iter().filter(|(_, it)| is_within(&it.path, &subdir)) {
+                    if it.get_bytes(key).await?.is_some() {
+                        it.orphan(key.number());
+                        it.delete(key.clone());
+                        expired += 1;
+                    }
                 }
-                Ok(expired.len() as u64)
+                Ok(expired)
             };
-            match self.transact(expire).await? {
-                0 => return Ok(count),
-                expired => count += expired,
-            }
-            roundhouse_io::yield_now().await;
+            count += self.transact(expire).await?;
         }
+        Ok(count)
     }
 
     /// Removes the orphans that no one holds.
     pub(crate) async fn reap_orphans(&self) -> Result<()> {
         let mut keys = Table::Orphans.all();
-        while let Some(page) = self.page::<()>(&mut keys).await? {
-            for number in page.iter().map(|(key, ())| key.owner()) {
-                while !self.is_in_use(number)
-                    && self.transact(async |it| it.reap(number).await).await?
-                {
+        while let Some(page) = self.page::<u64>(&mut keys).await? {
+            for number in page.iter().map(|(key, _)| key.owner()) {
+                let step = async |it: &mut Transaction<'_>| {
+                    Ok(!self.is_in_use(number) && it.reap(number, self.epoch).await?)
+                };
+                while self.transact(step).await? {
                     roundhouse_io::yield_now().await;
                 }
                 roundhouse_io::yield_now().await;

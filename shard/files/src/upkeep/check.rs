@@ -110,11 +110,16 @@ impl Volume {
     /// With `read_data`, every object that is in use is downloaded and verified too.
     pub async fn check(&self, read_data: bool) -> Result<Verdict> {
         let (_no_deletions, mut verdict) = (self.collecting.lock().await, Verdict::default());
-        let (image, staged) = (self.local.bare_image(), self.outbox.logged_parcels());
+        let (image, staged) = (
+            Image::new(&self.rows, self.id, self.version(), Vec::new()),
+            self.outbox.logged_parcels(),
+        );
         let Balance { mut objects, files, .. } = Balance::of(image, &mut verdict.problems).await;
         objects
             .retain(|object, _| staged.binary_search_by_key(object, |parcel| parcel.id).is_err());
-        verdict.problems.extend(self.check_chain().await.err());
+        if !self.is_shared() {
+            verdict.problems.extend(self.check_chain().await.err());
+        }
 
         let listed: BTreeMap<_, _> = self.list_objects().await?.into_iter().collect();
         let is_unused = |id: &&ObjectId| !objects.contains_key(id) && !self.outbox.is_alive(**id);
@@ -132,7 +137,10 @@ impl Volume {
             ))
         };
         let bad = stream::iter(&objects).map(inspect).buffered(8).filter_map(std::future::ready);
-        let bad: Vec<_> = bad.collect().await;
+        let mut bad: Vec<_> = bad.collect().await;
+        // Another mount may have freed and collected some meanwhile.
+        self.refresh().await?;
+        bad.retain(|(object, _)| self.rows.get(&Table::Objects.key(object.0)).is_some());
         verdict
             .problems
             .extend(bad.iter().map(|(id, trouble)| format!("the object {} {trouble}", id.name())));
@@ -156,7 +164,7 @@ impl Volume {
         let head = chain::head(&self.bucket).await.map_err(|fault| fault.to_string())?;
         let head = head.ok_or("the bucket holds no metadata")?;
         chain::download(&self.bucket, &head).await.map_err(|fault| fault.to_string())?;
-        let is_current = claim::is_current(&head, self.local.version());
+        let is_current = claim::is_current(&head, self.version());
         Ok(is_current
             .then_some(())
             .ok_or("the bucket holds newer metadata than this data folder")?)

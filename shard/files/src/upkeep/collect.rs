@@ -4,6 +4,7 @@
 use roundhouse_formats::stored::volume::object::{FOLDER, ObjectId};
 use roundhouse_formats::stored::volume::rows::Table;
 
+use crate::kv::Transaction;
 use crate::{Result, Volume};
 
 const OBJECTS_PER_ROUND: usize = 1000;
@@ -28,10 +29,14 @@ impl Volume {
 
     /// Whether nothing names the object, and nothing ever will.
     pub(super) async fn is_unwanted(&self, object: ObjectId) -> Result<bool> {
-        // In this order: only a living parcel can bring an object into use.
-        let key = Table::Objects.key(object.0);
-        Ok(!self.outbox.is_alive(object)
-            && self.transact(async |it| it.get_bytes(&key).await).await?.is_none())
+        // In this order: only a living parcel can bring an object into use, here or at its writer.
+        let (key, epoch) = (Table::Objects.key(object.0), object.epoch());
+        // On a volume that is not shared, a later epoch is a writer that has taken over.
+        let is_ours = epoch == self.epoch || epoch < self.epoch && !self.is_shared();
+        let is_unnamed = async |it: &mut Transaction<'_>| {
+            Ok(it.get_bytes(&key).await?.is_none() && (is_ours || it.has_left(epoch).await?))
+        };
+        Ok(!self.outbox.is_alive(object) && self.transact(is_unnamed).await?)
     }
 
     pub(super) async fn collect_dead(&self) -> Result<(u64, u64)> {
@@ -61,8 +66,7 @@ impl Volume {
     pub(super) async fn sweep(&self) -> Result<(u64, u64)> {
         let mut stray = Vec::new();
         for page in self.list_objects().await?.chunks(64) {
-            // A later epoch's objects belong to a writer that has taken over.
-            for &(object, bytes) in page.iter().filter(|(object, _)| object.epoch() <= self.epoch) {
+            for &(object, bytes) in page {
                 if self.is_unwanted(object).await? {
                     stray.push((object, bytes));
                 }

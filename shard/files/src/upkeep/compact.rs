@@ -1,16 +1,29 @@
 //! Rewriting the extents of fragmented files, and those that keep a mostly dead object alive.
 
+use std::rc::Rc;
+
 use bytes::Bytes;
 use foldhash::HashSet;
 use roundhouse_formats::stored::volume::object::ObjectId;
 use roundhouse_formats::stored::volume::rows::{Extent, Table, Usage};
 
-use crate::data::{OWN_OBJECT_BYTES_MIN, Trouble};
+use crate::data::{OWN_OBJECT_BYTES_MIN, Parcel, Trouble};
 use crate::tree::Span;
 use crate::{Errno, Result, Volume};
 
 /// So many small extents in a row are worth joining.
 const FRAGMENTS_MIN: usize = 16;
+
+/// Bounds the copies that wait to share an object.
+const COPIES_MAX: usize = 4096;
+
+/// Spans of a file, and the one that is to take their place.
+struct Copy {
+    number: u64,
+    spans: Vec<Span>,
+    joined: Span,
+    parcel: Rc<Parcel>,
+}
 
 impl Volume {
     /// Returns how many bytes were rewritten.
@@ -22,6 +35,7 @@ impl Volume {
             sparse.extend(objects.filter(|&object| !self.outbox.is_alive(object)));
         }
         let (mut keys, mut rewritten) = (Table::Extents.all(), 0);
+        let mut copies = Vec::new();
         let (mut number, mut run) = (0, Vec::<Span>::new());
         while let Some(page) = self.page::<Extent>(&mut keys).await? {
             for row in &page {
@@ -32,8 +46,8 @@ impl Volume {
                     owner == number && last.end() == span.start && fits
                 });
                 if !continues {
-                    rewritten +=
-                        self.compact_run(number, &std::mem::take(&mut run), &sparse).await?;
+                    self.copy_run(number, &std::mem::take(&mut run), &sparse, &mut copies).await?;
+                    rewritten += self.commit_copies(&mut copies, false).await?;
                     number = owner;
                 }
                 if (span.extent.len as usize) < OWN_OBJECT_BYTES_MIN
@@ -43,31 +57,29 @@ impl Volume {
                 }
             }
         }
-        rewritten += self.compact_run(number, &run, &sparse).await?;
+        self.copy_run(number, &run, &sparse, &mut copies).await?;
+        rewritten += self.commit_copies(&mut copies, true).await?;
         self.counts.borrow_mut().compacted_bytes += rewritten;
         Ok(rewritten)
     }
 
     /// `run` is neighbouring spans of one file.
-    async fn compact_run(
+    async fn copy_run(
         &self,
         number: u64,
         run: &[Span],
         sparse: &HashSet<ObjectId>,
-    ) -> Result<u64> {
-        if run.len() >= FRAGMENTS_MIN {
-            return self.rewrite(number, run).await;
+        copies: &mut Vec<Copy>,
+    ) -> Result<()> {
+        let is_moved =
+            |span: &Span| run.len() >= FRAGMENTS_MIN || sparse.contains(&span.extent.object);
+        for part in run.chunk_by(|a, b| is_moved(a) == is_moved(b)).filter(|it| is_moved(&it[0])) {
+            copies.extend(self.copy(number, part).await?);
         }
-        let (is_sparse, mut rewritten) = (|span: &Span| sparse.contains(&span.extent.object), 0);
-        for part in run.chunk_by(|a, b| is_sparse(a) == is_sparse(b)).filter(|it| is_sparse(&it[0]))
-        {
-            rewritten += self.rewrite(number, part).await?;
-        }
-        Ok(rewritten)
+        Ok(())
     }
 
-    /// Joins `spans` into one, unless the file changes there meanwhile.
-    async fn rewrite(&self, number: u64, spans: &[Span]) -> Result<u64> {
+    async fn copy(&self, number: u64, spans: &[Span]) -> Result<Option<Copy>> {
         let range = spans[0].start..spans[spans.len() - 1].end();
         self.make_room((range.end - range.start) as usize).await?;
         let data: Bytes = match self.read_spans(spans).await {
@@ -80,30 +92,44 @@ impl Volume {
             // One damaged file does not hold up the others.
             Err((span, trouble)) => {
                 self.report(number, span, &trouble);
-                return Ok(0);
+                return Ok(None);
             }
         };
         let len = data.len() as u32;
         let (parcel, offset) = if data.len() < OWN_OBJECT_BYTES_MIN {
             self.pack(&data).await?
         } else {
-            let parcel = self.send(data);
-            self.await_bucket(|| parcel.is_uploaded.get()).await?;
-            (parcel, 0)
+            (self.send(data), 0)
         };
         let joined = Span { start: range.start, extent: Extent { object: parcel.id, offset, len } };
-        let replaced = self.transact(async |it| {
-            let mut inode = it.inode(number).await?;
-            if it.spans(number, &range).await? != spans {
-                return Err(Errno::ENOENT);
-            }
-            it.map(number, &mut inode, joined).await?;
-            it.save(number, &inode);
-            Ok(len.into())
-        });
-        match replaced.await {
-            Err(Errno::ENOENT) => Ok(0),
-            outcome => outcome,
+        Ok(Some(Copy { number, spans: spans.into(), joined, parcel }))
+    }
+
+    /// Unless these are the last, waits for a whole object's worth: on a shared volume a commit
+    /// costs an upload. A copy of what has changed meanwhile is dropped.
+    async fn commit_copies(&self, copies: &mut Vec<Copy>, is_last: bool) -> Result<u64> {
+        let has_left_first =
+            copies.last().is_some_and(|last| last.parcel.id != copies[0].parcel.id);
+        if !is_last && !has_left_first && copies.len() < COPIES_MAX {
+            return Ok(0);
         }
+        let mut rewritten = 0;
+        for Copy { number, spans, joined, parcel } in copies.drain(..) {
+            self.make_safe(&parcel, || self.outbox.is_stalled.get()).await?;
+            let replaced = self.transact(async |it| {
+                let mut inode = it.inode(number).await?;
+                if it.spans(number, &(joined.start..joined.end())).await? != spans {
+                    return Err(Errno::ENOENT);
+                }
+                it.map(number, &mut inode, joined).await?;
+                it.save(number, &inode);
+                Ok(joined.extent.len.into())
+            });
+            rewritten += match replaced.await {
+                Err(Errno::ENOENT) => 0,
+                outcome => outcome?,
+            };
+        }
+        Ok(rewritten)
     }
 }

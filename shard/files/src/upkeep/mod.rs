@@ -12,6 +12,7 @@ use roundhouse_io::folder::Setback;
 use serde::{Deserialize, Serialize};
 
 pub use self::check::Verdict;
+use crate::local::Local;
 use crate::{Result, Volume};
 
 const TICK: Duration = Duration::from_secs(1);
@@ -47,7 +48,7 @@ impl Volume {
             self.io.sleep(TICK).await;
             self.commit_older_than(SHIP_PERIOD);
             if self.io.now() - shipped_at >= SHIP_PERIOD
-                || self.local.unshipped_bytes() > SHIP_EARLY_BYTES
+                || self.local().is_some_and(|local| local.unshipped_bytes() > SHIP_EARLY_BYTES)
             {
                 shipped_at = self.io.now();
                 self.ship_soon();
@@ -55,10 +56,13 @@ impl Volume {
         }
     }
 
-    pub(crate) async fn keep_log_short(self: Rc<Self>) -> std::result::Result<(), Fault> {
+    pub(crate) async fn keep_log_short(
+        self: Rc<Self>,
+        local: Rc<Local>,
+    ) -> std::result::Result<(), Fault> {
         loop {
             self.io.sleep(TICK).await;
-            if !self.checkpoint_if_due(1).await? {
+            if !self.checkpoint_if_due(&local, 1).await? {
                 self.io.sleep(COLLECT_PERIOD).await;
             }
         }
@@ -67,13 +71,14 @@ impl Volume {
     /// Returns `false` if one was due but could not be made.
     pub(crate) async fn checkpoint_if_due(
         &self,
+        local: &Local,
         eagerness: u64,
     ) -> std::result::Result<bool, Fault> {
         let _alone = self.checkpointing.lock().await;
-        if !self.local.wants_checkpoint(eagerness) {
+        if !local.wants_checkpoint(eagerness) {
             return Ok(true);
         }
-        match self.local.checkpoint(self.outbox.frames()).await {
+        match local.checkpoint(self.outbox.frames()).await {
             Ok(()) => Ok(true),
             Err(Setback::Fatal(fault)) => Err(fault),
             Err(Setback::Harmless(fault)) => {
@@ -89,17 +94,19 @@ impl Volume {
         for round in 1.. {
             self.io.sleep(COLLECT_PERIOD).await;
             let _alone = self.collecting.lock().await;
-            if round % COMPACT_ROUNDS == FIRST_ROUND && compacted_at != Some(self.local.version()) {
-                compacted_at = Some(self.local.version());
+            let (is_steward, version) = (self.is_steward().await == Ok(true), self.version());
+            if is_steward && round % COMPACT_ROUNDS == FIRST_ROUND && compacted_at != Some(version)
+            {
+                compacted_at = Some(version);
                 let _ = self.compact().await;
             }
             let _ = self.expire_and_reap().await;
             let _ = self.collect_dead().await;
-            if round % SWEEP_ROUNDS == FIRST_ROUND {
+            if is_steward && round % SWEEP_ROUNDS == FIRST_ROUND {
                 let _ = self.sweep().await;
             }
             let _ = self.tidy_chain().await;
-            self.local.shrink().await;
+            self.rows.shrink().await;
         }
     }
 
@@ -110,7 +117,7 @@ impl Volume {
 
     /// Does all compaction and collection now.
     pub async fn collect(&self) -> Result<Collected> {
-        self.local.epoch()?;
+        self.check_writable()?;
         let _alone = self.collecting.lock().await;
         self.expire_and_reap().await?;
         self.upload_all().await?;

@@ -7,5 +7,6 @@ mod data;
 mod faults;
 mod names;
 mod rig;
+mod shared;
 mod upkeep;
 mod writers;

@@ -12,6 +12,7 @@ use roundhouse_io::sim::Machine;
 use roundhouse_io::{Fault, Io, executor};
 
 use crate::bucket::{Fate, Faulty, Memory, PROMPT, Rule};
+use crate::shared::{Line, Tables};
 
 pub const MIB: usize = 1 << 20;
 pub const SECOND: Duration = Duration::from_secs(1);
@@ -34,6 +35,8 @@ pub struct Rig {
     pub settings: Mount,
     pub dir: PathBuf,
     pub rule: Rule,
+    /// Used if the settings name a database.
+    pub tables: Rc<RefCell<Tables>>,
 }
 
 impl Rig {
@@ -45,13 +48,21 @@ impl Rig {
             settings: settings(),
             dir: "/volume".into(),
             rule,
+            tables: Rc::default(),
         }
     }
 
     /// Another folder on this machine, with this bucket and a network of its own.
     pub fn neighbour(&self, dir: &str) -> Self {
         let (machine, bucket) = (self.machine.clone(), self.bucket.clone());
-        Self { machine, bucket, settings: self.settings.clone(), dir: dir.into(), ..Self::new(0) }
+        Self {
+            machine,
+            bucket,
+            settings: self.settings.clone(),
+            dir: dir.into(),
+            tables: self.tables.clone(),
+            ..Self::new(0)
+        }
     }
 
     /// A new machine that has only the bucket to go by.
@@ -75,6 +86,7 @@ impl Rig {
         let faulty = Faulty { io: io.clone(), inner: self.bucket.clone(), rule: self.rule.clone() };
         Setup {
             objects: Some(Rc::new(faulty)),
+            database: Some(Rc::new(Line(io.clone(), self.tables.clone(), self.rule.clone()))),
             ..Setup::new(&io, &self.dir, self.settings.clone())
         }
     }
