@@ -7,6 +7,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use nix::sys::signal::{Signal, kill};
 use nix::time::ClockId;
 use nix::unistd::Pid;
 use procfs::process::{ClearRefs, Status};
@@ -139,6 +140,14 @@ impl Process {
 
     pub fn set_variables(&mut self, variables: &[(&str, &str)]) {
         self.command.envs(variables.iter().copied());
+    }
+
+    pub fn add_arguments(&mut self, arguments: &[&str]) {
+        self.command.args(arguments);
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill(Pid::from_raw(self.pid()), signal)?)
     }
 
     pub fn spawn(&mut self) -> Result<()> {

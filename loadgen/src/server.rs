@@ -85,7 +85,19 @@ impl Server {
     pub fn start(program: Program<'_>, scratch: &Path, placement: &Placement) -> Result<Self> {
         let random = || getrandom::u64().map_err(anyhow::Error::msg);
         let password = format!("{:016x}{:016x}", random()?, random()?);
+        Self::start_with(program, &[], password, scratch, placement)
+    }
+
+    /// With further `arguments`, and this password for `admin`.
+    pub fn start_with(
+        program: Program<'_>,
+        arguments: &[&str],
+        password: String,
+        scratch: &Path,
+        placement: &Placement,
+    ) -> Result<Self> {
         let mut process = Process::new(program, scratch, &placement.server, &password)?;
+        process.add_arguments(arguments);
         Ok(Self {
             name: match program {
                 Program::Roundhouse { wal_mode: "fsync", .. } => "roundhouse".into(),

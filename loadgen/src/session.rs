@@ -96,6 +96,8 @@ pub struct Session<'a> {
     progress: ProgressBar,
     report: Report,
     pub scratch: TempDir,
+    /// As they were before this thread was pinned.
+    pub allowed_cpus: Vec<usize>,
     /// The time of one durable write to the scratch folder's disk.
     pub sync_seconds: f64,
 }
@@ -124,7 +126,16 @@ impl<'a> Session<'a> {
         let steps = workloads::runs_in_all(options) * u64::from(options.sweep.unwrap_or(1));
         let progress = ProgressBar::new(steps).with_style(style);
         let progress = progress.with_finish(ProgressFinish::AndClear);
-        Ok(Self { options, roundhouse, text, progress, report, scratch, sync_seconds })
+        Ok(Self {
+            options,
+            roundhouse,
+            text,
+            progress,
+            report,
+            scratch,
+            allowed_cpus: machine::allowed_cpus()?,
+            sync_seconds,
+        })
     }
 
     /// The server under test: a new Roundhouse, unless the user named another.

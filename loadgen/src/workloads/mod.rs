@@ -9,6 +9,7 @@ mod logs;
 mod lookups;
 mod metrics;
 mod pushes;
+mod replicas;
 mod steady;
 mod storage;
 mod throughput;
@@ -66,6 +67,12 @@ pub enum Workload {
     Sql,
     /// One call that makes a million gets on random keys
     LuaLoop,
+    /// Updates that wait for a replica's sync too
+    SyncWrite,
+    /// The rate at which a replica applies updates, beside its primary's peak
+    ReplicaApply,
+    /// Time until a new replica has all of its primary's tuples
+    Join,
     /// Log lines into the built-in store, each call acknowledged after its sync
     LogStore,
     /// The same into plain files
@@ -149,11 +156,12 @@ impl Workload {
             Self::Memory | Self::Snapshot | Self::Restart | Self::Idle | Self::LuaLoop => &[],
             Self::Tail | Self::TailIdle | Self::LogSearch => &[],
             _ if self.mounts() => &[],
+            Self::Join => &[],
             Self::Connections => &[Shape::WIDE],
             Self::LogFollow => &[Shape { connections: 1, depth: 1 }],
             _ if !options.shapes.is_empty() => &options.shapes,
             _ if self.sends_logs() => &[Shape::LOG_SENDERS],
-            Self::CrossCore | Self::Bursts => &[Shape::DEEP],
+            Self::CrossCore | Self::Bursts | Self::ReplicaApply => &[Shape::DEEP],
             _ if self == Self::Steady || self.sends_calls() => &[Shape::OF_2011],
             _ => &[Shape::OF_2011, Shape::DEEP],
         }
@@ -163,6 +171,7 @@ impl Workload {
         options.runs.unwrap_or(match self {
             Self::Bursts | Self::Idle | Self::LogFollow | Self::TailIdle => 1,
             Self::ManyFiles | Self::ColdNode => 1,
+            Self::Join => 3,
             _ if self.sends_logs() || self.mounts() => 3,
             _ => 5,
         })
@@ -184,6 +193,7 @@ impl Workload {
             Self::Memory | Self::Snapshot | Self::Restart | Self::Steady => 2_000_000,
             Self::LogSearch => 25_000_000,
             Self::SmallFiles | Self::SharedFiles => 10_000,
+            Self::Join => 10_000_000,
             Self::Opensearch => 100_000,
             Self::Bursts | Self::Idle => 100_000,
             _ => 1_000_000,
@@ -216,6 +226,9 @@ pub fn run(session: &mut Session<'_>, plan: Plan<'_>) -> Result<()> {
             Workload::Memory => storage::memory(session, plan),
             Workload::Snapshot => storage::snapshot(session, plan),
             Workload::Restart => storage::restart(session, plan),
+            Workload::SyncWrite => replicas::synchronous(session, plan),
+            Workload::ReplicaApply => replicas::apply(session, plan),
+            Workload::Join => replicas::join(session, plan),
             Workload::Steady => steady::run(session, plan),
             Workload::Fifo | Workload::Notify => pushes::beside_peer(session, plan, group[0]),
             Workload::Borrow => pushes::borrow(session, plan),
