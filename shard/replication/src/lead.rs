@@ -231,7 +231,9 @@ impl Supervisor {
             .then(|| format!("replication.min_in_sync is {least}, and the set has {count}"));
         if let Some(why) = self.waiting_for(|roster, it| !roster.has_matched(it)).or(too_few) {
             hub.refuse_writes_because(&why);
-            if let Some(answer) = reign.mandate.answer.take_if(|_| uptime() > began + ANSWER_TIME_MAX) {
+            if let Some(answer) =
+                reign.mandate.answer.take_if(|_| uptime() > began + ANSWER_TIME_MAX)
+            {
                 drop(answer.send(Err(format!("it leads, but takes no writes yet: {why}"))));
             }
             return Some(why).filter(|_| uptime() > began + CONNECTED_WITHIN);
