@@ -153,7 +153,8 @@ impl Supervisor {
     }
 
     async fn promote_in_etcd(&mut self, ballot: &Ballot, is_forced: bool) -> Outcome<Mandate> {
-        let (own, view) = (self.hub.state().current(), ballot.read().await?);
+        let view = ballot.read().await?;
+        let own = self.hub.state().current();
         let is_in_sync = |view: &View| {
             view.set.iter().flat_map(|set| &set.in_sync).any(|it| it.id == own.member)
         };
