@@ -286,9 +286,9 @@ impl Setup {
             lease_given_up: Default::default(),
         });
         volume.tasks.spawn(volume.clone().tend_cache());
-        if volume.is_shared() {
+        if let Some(mirror) = volume.mirror() {
             volume.tasks.spawn(volume.clone().follow_others());
-            volume.tasks.spawn(volume.clone().stay_a_member());
+            volume.tasks.spawn(volume.clone().stay_a_member(mirror.clone()));
         }
         if !volume.settings.read_only {
             volume.start_writing(&dir).await.map_err(std::io::Error::from).at("write to", &dir)?;

@@ -172,19 +172,24 @@ impl Volume {
         }
     }
 
-    /// Silence counts only while our own row is being renewed, so an outage of the database drops
-    /// no one.
-    pub(crate) async fn stay_a_member(self: Rc<Self>) {
+    /// Silence counts only while the database answers us, so its outage drops no one.
+    pub(crate) async fn stay_a_member(self: Rc<Self>, mirror: Rc<Mirror>) {
         let period = self.settings.lease.0 / BEATS_PER_LEASE;
         let mut silences = HashMap::<(u64, u64), Duration>::default();
         loop {
+            let failures = mirror.state.borrow().failures;
             self.io.sleep(period).await;
+            let start = self.io.now();
+            // After an outage everyone gets a whole lease to come back.
+            let is_steady =
+                || mirror.state.borrow().failures == failures && self.io.now() - start < period;
             let beat = async |it: &mut Transaction<'_>| {
                 let (mut silent, mut dropped) = (HashMap::default(), Vec::new());
                 self.renew(it).await?;
                 for (epoch, member) in it.members().await? {
                     let silence = silences
                         .get(&(epoch, member.seen))
+                        .filter(|_| is_steady())
                         .map_or(Duration::ZERO, |it| *it + period);
                     silent.insert((epoch, member.seen), silence);
                     if silence >= Duration::from_millis(member.lease_millis.into()) {
@@ -194,10 +199,8 @@ impl Volume {
                 }
                 Ok((silent, dropped))
             };
-            let start = self.io.now();
             let (silent, dropped) = self.transact_always(beat).await.unwrap_or_default();
-            // After an outage everyone gets a whole lease to come back.
-            silences = if self.io.now() - start < period { silent } else { HashMap::default() };
+            silences = silent;
             for holder in dropped {
                 tracing::warn!(
                     "{} has been silent for its lease, and loses its locks and open files",

@@ -46,6 +46,8 @@ pub(super) struct State {
     rounds_begun: u64,
     rounds_ended: u64,
     round_wanted: u64,
+    /// Counts the requests that failed.
+    pub failures: u64,
     is_stalled: bool,
     /// Why this mount can no longer take part.
     loss: Option<String>,
@@ -128,6 +130,7 @@ impl Mirror {
                 None if waited < START_PATIENCE && !matches!(refusal, Refusal::Denied(_)) => {}
                 None => return Err(self.unusable(refusal)),
             }
+            self.state.borrow_mut().failures += 1;
             if pause == FIRST_PAUSE {
                 tracing::warn!(
                     "a request to {} failed and is tried again: {refusal}",
