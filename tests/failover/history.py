@@ -24,7 +24,8 @@ for id = 512, 515 do
 end"""
 TRANSACTION = "box.begin() box.space[514]:insert{...} box.space[515]:insert{...} box.commit()"
 TICK_SECONDS = 0.02
-UNANSWERED_MAX = 4000
+# With this many unanswered, a client sends half as often, so that a slow server can catch up.
+UNANSWERED_HALVING = 30
 
 
 class Session:
@@ -139,8 +140,9 @@ class History:
         """It goes on sending to a server that is silent, whose answers may come much later."""
         syncs, unanswered, due = itertools.count(1), {}, 0
         while not self.is_over:
-            if time.monotonic() >= due and len(unanswered) < UNANSWERED_MAX:
-                due = time.monotonic() + chance.uniform(0, 2 * TICK_SECONDS)
+            if time.monotonic() >= due:
+                slowing = 1 + len(unanswered) / UNANSWERED_HALVING
+                due = time.monotonic() + chance.uniform(0, 2 * TICK_SECONDS) * slowing
                 for kind, body, note in self.requests(node, term, chance):
                     unanswered[sync := next(syncs)] = note
                     session.send(kind, sync, body)
