@@ -17,6 +17,7 @@ const WRITERS_MAX: usize = 8;
 /// In blocks' plain sizes: a write is due at this much, compressed, and takes at most that much.
 const WRITE_BLOCKS_MIN: usize = 8;
 const WRITE_BLOCKS_MAX: usize = 12;
+const BLOCKS_PER_SLICE: usize = 6;
 const RETRY_AFTER: Duration = Duration::from_millis(250);
 
 impl Collector {
@@ -137,8 +138,12 @@ impl Collector {
                 if start == 0 {
                     SegmentHeader { place, category: category.name.to_vec() }.append(out);
                 }
-                blocks.iter().for_each(|block| place.append_block(block, out));
             });
+            for slice in blocks.chunks(BLOCKS_PER_SLICE) {
+                let bytes = slice.iter().map(|block| BLOCK_HEAD_BYTES + block.body.len()).sum();
+                buffer.append(bytes, |out| slice.iter().for_each(|it| place.append_block(it, out)));
+                yield_now().await;
+            }
             let end = (start + buffer.len() as u64).next_multiple_of(file.block_bytes().into());
             buffer.resize((end - start) as usize);
             file.write(buffer, start, Flush::Now).await
