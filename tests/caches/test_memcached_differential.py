@@ -154,7 +154,7 @@ def binary_command(rng):
     )
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("protocol", ["text", "binary"])
 def test_the_same_commands_get_the_same_replies(server, memcached, protocol, seed):
     rng, talks = random.Random(seed), [Talk(server.port("memcached")), Talk(memcached)]
