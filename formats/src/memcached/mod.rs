@@ -136,7 +136,7 @@ impl Parser {
 
     /// Takes the next command from the start of `input`. `None` asks for more bytes, to follow
     /// those that it has left.
-    #[inline]
+    #[inline(always)]
     pub fn next<'a>(&mut self, input: &mut &'a [u8]) -> Option<Command<'a>> {
         if self.unwanted_bytes > 0 {
             let skipped = self.unwanted_bytes.min(input.len());

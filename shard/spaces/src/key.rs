@@ -17,6 +17,8 @@ pub struct Order {
     hasher: FixedState,
     /// The only part is an unsigned one that cannot be null.
     plain_unsigned: bool,
+    /// The same for a string, in a HASH index.
+    plain_hashed_string: bool,
 }
 
 /// A key, or its first parts, ready to be compared with tuples.
@@ -74,6 +76,16 @@ fn unsigned_field(tuple: &[u8], field: u32) -> Option<u64> {
     seek_field(tuple, field)?.uint().ok()
 }
 
+/// The same for the keys of caches: strings of up to 255 bytes.
+#[inline(always)]
+fn string_field(tuple: &[u8], field: u32) -> Option<&[u8]> {
+    match seek_field(tuple, field)?.rest() {
+        [marker @ 0xa0..=0xbf, rest @ ..] => rest.get(..usize::from(marker & 0x1f)),
+        [0xd9, len, rest @ ..] => rest.get(..usize::from(*len)),
+        _ => None,
+    }
+}
+
 impl Order {
     pub fn new(def: &IndexDef, primary: &IndexDef, seed: u64) -> Self {
         let mut parts = def.parts.clone();
@@ -90,6 +102,8 @@ impl Order {
                 parts[..],
                 [KeyPart { kind: FieldType::Unsigned, nullable: false, .. }]
             ),
+            plain_hashed_string: def.kind == IndexKind::Hash
+                && matches!(parts[..], [KeyPart { kind: FieldType::String, nullable: false, .. }]),
             parts,
             own_parts: def.parts.len(),
             kind: def.kind,
@@ -129,6 +143,11 @@ impl Order {
         {
             return self.probe_unsigned(value);
         }
+        if self.plain_hashed_string
+            && let Some(value) = string_field(tuple, parts[0].field)
+        {
+            return self.probe_string(value);
+        }
         self.probe_any_fields(tuple, parts)
     }
 
@@ -150,6 +169,12 @@ impl Order {
         }
     }
 
+    #[inline(always)]
+    fn probe_string<'a>(&self, value: &'a [u8]) -> Probe<'a> {
+        let (rank, first) = (self.hasher.hash_one(value), Token::Str(value));
+        Probe { rank, rank_decides: false, parts: 1, first, others: Others::InTuple(&[]) }
+    }
+
     /// Checks the types in `key`, an array of at most [`all_parts`](Self::all_parts) values.
     #[inline(always)]
     pub fn probe_key<'a>(&self, key: &'a [u8], allow_null: bool) -> Result<Probe<'a>> {
@@ -157,6 +182,11 @@ impl Order {
             && let Some(value) = unsigned_field(key, 0)
         {
             return Ok(self.probe_unsigned(value));
+        }
+        if self.plain_hashed_string
+            && let Some(value) = string_field(key, 0)
+        {
+            return Ok(self.probe_string(value));
         }
         self.probe_any_key(key, allow_null)
     }
@@ -235,6 +265,11 @@ impl Order {
     pub fn compare_values(&self, tuple: &[u8], probe: &Probe<'_>) -> Ordering {
         if let (Token::Uint(wanted), 1) = (&probe.first, probe.parts)
             && let Some(value) = unsigned_field(tuple, self.parts[0].field)
+        {
+            return value.cmp(wanted);
+        }
+        if let (Token::Str(wanted), 1) = (&probe.first, probe.parts)
+            && let Some(value) = string_field(tuple, self.parts[0].field)
         {
             return value.cmp(wanted);
         }

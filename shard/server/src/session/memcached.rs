@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use roundhouse_formats::memcached::item::{deadline_ms, space_number};
 use roundhouse_formats::memcached::{Answer, Frame, Op, Parser};
@@ -120,7 +119,7 @@ impl Session {
 
 /// Runs a flush or `stats` on the first core.
 fn run_alone(origin: &Core, client: Arc<Client>, statistics: Arc<Statistics>, frame: Vec<u8>) {
-    let since: Duration = origin.turn_began();
+    let since = origin.turn_began();
     origin.run_on(0, move |first| {
         let core = first.clone();
         first.spawn(async move {

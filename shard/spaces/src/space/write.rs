@@ -290,7 +290,7 @@ impl Space {
         sequence: Option<SequenceState>,
         journal: &mut impl Journal,
     ) -> Result<()> {
-        if self.deadlines.is_some() {
+        if self.deadlines.is_some() && (old.is_none() || self.indexes.len() > 1) {
             self.remove_expired_rivals(old, new, journal)?;
         }
         if let Some(index) =
