@@ -8,7 +8,7 @@ use std::time::Duration;
 use clap::{ValueEnum, value_parser};
 
 use crate::disk::PageCache;
-use crate::generator::{Distribution, TUPLE_BYTES_MAX, TUPLE_BYTES_MIN};
+use crate::generator::{Distribution, KEY_BYTES_MIN, TUPLE_BYTES_MAX, TUPLE_BYTES_MIN};
 use crate::table::Index;
 use crate::workloads::Workload;
 
@@ -37,7 +37,14 @@ pub struct Options {
     /// Tuples in the table, such as 500k or 20M [default: 1M, or the workload's own]
     #[arg(long, value_name = "COUNT", value_parser = count)]
     pub keys: Option<u32>,
-    /// Size of a whole tuple as MessagePack
+    /// What Roundhouse is spoken to in [default: iproto, or memcached beside a cache]
+    #[arg(long, ignore_case = true, conflicts_with = "server")]
+    protocol: Option<Protocol>,
+    /// Size of a cache's keys, which share all but their last 8 bytes
+    #[arg(long, value_name = "BYTES", default_value_t = 16)]
+    #[arg(value_parser = value_parser!(u8).range(KEY_BYTES_MIN as i64..=250))]
+    pub key_size: u8,
+    /// Size of a whole tuple as MessagePack, or of a cache's values
     #[arg(long, value_name = "BYTES", default_value_t = 40)]
     #[arg(value_parser = value_parser!(u32).range(TUPLE_BYTES_MIN as i64..=TUPLE_BYTES_MAX as i64))]
     pub tuple_size: u32,
@@ -99,8 +106,43 @@ pub struct Options {
 pub enum Peer {
     Tarantool,
     Rsyslog,
+    Memcached,
+    Valkey,
     /// s3fs and rclone
     Mounts,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Protocol {
+    Iproto,
+    /// memcached's binary protocol
+    Memcached,
+    MemcachedText,
+    /// The protocol of Tarantool 1.4 and 1.5
+    Legacy,
+    #[value(skip)]
+    Resp,
+}
+
+impl Protocol {
+    /// Whether it has keys and values, and no spaces.
+    pub fn is_of_a_cache(self) -> bool {
+        !matches!(self, Self::Iproto | Self::Legacy)
+    }
+}
+
+impl Peer {
+    pub fn is_a_cache(self) -> bool {
+        matches!(self, Self::Memcached | Self::Valkey)
+    }
+}
+
+impl Options {
+    pub fn protocol(&self) -> Protocol {
+        let needs_a_cache = self.against.is_some_and(Peer::is_a_cache)
+            || self.workloads.contains(&Workload::Sessions);
+        self.protocol.unwrap_or(if needs_a_cache { Protocol::Memcached } else { Protocol::Iproto })
+    }
 }
 
 /// How a value is spelled on the command line.

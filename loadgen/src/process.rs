@@ -18,6 +18,7 @@ use crate::{interrupt, machine};
 
 /// An ordinary user's `PATH` does not have it.
 const RSYSLOG: &str = "/usr/sbin/rsyslogd";
+const VALKEY: &str = "valkey-server";
 /// A server snapshots only when a workload asks it to.
 const ROUNDHOUSE_CONFIG: &str = "[snapshot]\nwal_size = \"1TiB\"\n";
 
@@ -31,6 +32,11 @@ pub enum Program<'a> {
     },
     Tarantool {
         wal_mode: &'a str,
+    },
+    /// memcached with a worker for each core, or Valkey with a sync before each reply.
+    Cache {
+        peer: Peer,
+        port: u16,
     },
     /// It follows `*.log` in its folder.
     Agent {
@@ -82,6 +88,30 @@ impl Program<'_> {
                     category,
                 ]);
             }
+            Self::Cache { peer: Peer::Valkey, port } => {
+                command = Command::new(VALKEY);
+                command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""]);
+                command.args(["--appendonly", "yes", "--appendfsync", "always"]);
+                command.args(["--auto-aof-rewrite-percentage", "0", "--maxclients", "11000"]);
+                command.args(["--logfile", "log"]);
+            }
+            Self::Cache { port, .. } => {
+                let (megabytes, workers) = (machine::memory_bytes()? >> 21, cpus.len());
+                command = Command::new("memcached");
+                command.args([
+                    "-l",
+                    "127.0.0.1",
+                    "-p",
+                    &port.to_string(),
+                    "-U",
+                    "0",
+                    "-c",
+                    "11000",
+                ]);
+                command.args(["-m", &megabytes.to_string(), "-t", &workers.to_string()]);
+                // By default it leaves a connection after 20 requests. The user counts only for root.
+                command.args(["-R", "1000", "-u", "root"]);
+            }
             Self::Tarantool { wal_mode } => {
                 fs::write(folder.join("bench.lua"), include_str!("tarantool.lua"))?;
                 fs::create_dir(folder.join("data"))?;
@@ -97,6 +127,8 @@ pub fn version(peer: Peer) -> Result<String> {
     let (program, flag) = match peer {
         Peer::Tarantool => ("tarantool", "--version"),
         Peer::Rsyslog => (RSYSLOG, "-v"),
+        Peer::Memcached => ("memcached", "-V"),
+        Peer::Valkey => (VALKEY, "--version"),
         Peer::Mounts => {
             return Ok(
                 [first_line("s3fs", "--version")?, first_line("rclone", "--version")?].join("; ")
@@ -170,6 +202,23 @@ impl Process {
             match line? {
                 line if line == "ready" => return self.address("iproto").map(String::from),
                 line => self.announced.push(line),
+            }
+        }
+        Err(self.no_start())
+    }
+
+    /// Starts a server that announces nothing, and returns its address once it takes connections.
+    pub fn start_on(&mut self, port: u16) -> Result<String> {
+        self.spawn()?;
+        let address = format!("127.0.0.1:{port}");
+        for _ in 0..1000 {
+            interrupt::sleep(Duration::from_millis(10))?;
+            // One that has ended may have lost the port to another program.
+            if self.child.as_mut().is_none_or(|child| !matches!(child.try_wait(), Ok(None))) {
+                break;
+            }
+            if std::net::TcpStream::connect(&address).is_ok() {
+                return Ok(address);
             }
         }
         Err(self.no_start())

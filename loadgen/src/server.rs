@@ -1,6 +1,8 @@
 //! A server under test, whoever started it.
 
 use std::collections::HashSet;
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -14,6 +16,7 @@ use crate::disk::{self, PageCache};
 use crate::generator::{Load, Operation, Outcome};
 use crate::interrupt;
 use crate::machine::{self, Placement};
+use crate::options::{Protocol, name_of};
 use crate::process::{Process, Program};
 use crate::table::Table;
 
@@ -73,13 +76,15 @@ pub struct Server {
     pub placement: Placement,
     /// A Roundhouse that the benchmark started: its spaces can be pinned to shards.
     pub is_own: bool,
+    /// What loads speak. All else is IPROTO.
+    pub protocol: Protocol,
     process: Option<Process>,
 }
 
 impl Server {
     pub fn external(endpoint: Endpoint, placement: &Placement) -> Self {
         let (name, placement) = (endpoint.address.clone(), placement.clone());
-        Self { name, endpoint, placement, is_own: false, process: None }
+        Self { name, endpoint, placement, is_own: false, protocol: Protocol::Iproto, process: None }
     }
 
     pub fn start(program: Program<'_>, scratch: &Path, placement: &Placement) -> Result<Self> {
@@ -98,16 +103,22 @@ impl Server {
     ) -> Result<Self> {
         let mut process = Process::new(program, scratch, &placement.server, &password)?;
         process.add_arguments(arguments);
+        let address = match program {
+            Program::Cache { port, .. } => process.start_on(port)?,
+            _ => process.start()?,
+        };
         Ok(Self {
+            protocol: Protocol::Iproto,
             name: match program {
                 Program::Roundhouse { wal_mode: "fsync", .. } => "roundhouse".into(),
                 Program::Roundhouse { wal_mode, .. } => format!("roundhouse {wal_mode}"),
                 Program::Tarantool { wal_mode: "write" } => "tarantool default".into(),
                 Program::Tarantool { wal_mode } => format!("tarantool {wal_mode}"),
                 Program::Rsyslog { .. } => "rsyslog".into(),
+                Program::Cache { peer, .. } => name_of(peer),
                 Program::Agent { .. } => "agent".into(),
             },
-            endpoint: Endpoint { address: process.start()?, user: "admin".into(), password },
+            endpoint: Endpoint { address, user: "admin".into(), password },
             placement: placement.clone(),
             is_own: matches!(program, Program::Roundhouse { .. }),
             process: Some(process),
@@ -133,7 +144,47 @@ impl Server {
     }
 
     pub fn sockets(&self, count: usize) -> Result<Vec<OwnedFd>> {
-        (0..count).map(|_| Ok(self.endpoint.connect()?.into_socket())).collect()
+        let connect = |_| match self.protocol {
+            Protocol::Iproto => Ok(self.endpoint.connect()?.into_socket()),
+            _ => self.stream().map(OwnedFd::from),
+        };
+        (0..count).map(connect).collect()
+    }
+
+    /// A connection in a protocol that has no greeting.
+    fn stream(&self) -> Result<TcpStream> {
+        interrupt::check()?;
+        let address = match self.protocol {
+            _ if !self.is_own => &self.endpoint.address,
+            Protocol::Legacy => self.process().address("legacy")?,
+            _ => self.process().address("memcached")?,
+        };
+        let stream = TcpStream::connect(address).with_context(|| self.blame())?;
+        Ok(stream.set_nodelay(true).map(|()| stream)?)
+    }
+
+    /// Empties a cache.
+    pub fn flush(&self) -> Result<()> {
+        let (request, wanted) = match self.protocol {
+            Protocol::Resp => ("FLUSHALL\r\n", "+OK\r\n"),
+            _ => ("flush_all\r\n", "OK\r\n"),
+        };
+        let (mut stream, mut reply) = (self.stream()?, vec![0; wanted.len()]);
+        stream.write_all(request.as_bytes()).and_then(|()| stream.read_exact(&mut reply))?;
+        ensure!(reply == wanted.as_bytes(), "{} refused to flush", self.name);
+        self.wait_until_quiet()
+    }
+
+    /// How many tuples Roundhouse has, and the memory that its spaces use.
+    pub fn holdings(&self) -> Result<(u64, u64)> {
+        let status = status(&mut self.endpoint.connect()?)?;
+        let spaces = status["spaces"].as_array().into_iter().flatten();
+        let tuples = spaces.filter_map(|space| space["tuples"].as_u64()).sum();
+        Ok((tuples, status["memory_used"].as_u64().context("the status names no memory")?))
+    }
+
+    pub fn speaking(self, protocol: Protocol) -> Self {
+        Self { protocol, ..self }
     }
 
     /// Connections that all belong to one shard.

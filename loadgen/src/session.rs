@@ -12,7 +12,7 @@ use crate::disk::{self, SyncedFile};
 use crate::generator::Distribution;
 use crate::interrupt;
 use crate::machine::{self, Placement};
-use crate::options::{Options, name_of};
+use crate::options::{Options, Peer, Protocol, name_of};
 use crate::process::{self, Program};
 use crate::server::{Endpoint, Server};
 use crate::workloads::{self, Plan, Workload};
@@ -66,6 +66,21 @@ fn check(options: &Options) -> Result<()> {
         if let Some(peer) = options.against.filter(|&peer| !workload.suits(peer)) {
             bail!("{name} cannot be measured against {}", name_of(peer));
         }
+        let protocol = options.protocol();
+        ensure!(
+            workload.speaks(protocol),
+            "{name} cannot be run in the {} protocol",
+            name_of(protocol)
+        );
+        ensure!(
+            options.against.is_none_or(|peer| peer.is_a_cache() == protocol.is_of_a_cache()),
+            "this peer cannot be measured beside the {} protocol",
+            name_of(protocol)
+        );
+        ensure!(
+            options.server.is_none() || protocol == Protocol::Iproto,
+            "--server is for IPROTO, so the peer cannot be a cache"
+        );
         ensure!(
             options.rate.is_none() || workload.is_throughput() || workload.sends_calls(),
             "{name} sets its own pace, so it cannot be used with --rate"
@@ -145,6 +160,13 @@ impl<'a> Session<'a> {
             let password = std::env::var("ROUNDHOUSE_PASSWORD").unwrap_or_default();
             return Ok(Server::external(Endpoint::parse(server, &password), placement));
         }
+        let protocol = self.options.protocol();
+        if protocol != Protocol::Iproto {
+            let table =
+                if protocol == Protocol::Legacy { "legacy]\nuser = 'admin'" } else { "memcached]" };
+            let settings = format!("[{table}\nlisten = '127.0.0.1:0'\n");
+            return Ok(self.collector(placement, &settings)?.speaking(protocol));
+        }
         let program = Program::Roundhouse {
             binary: self.roundhouse,
             wal_mode: &self.options.wal_mode,
@@ -166,6 +188,14 @@ impl<'a> Session<'a> {
     /// The subject, then the peer in each of these modes if there is one.
     pub fn servers(&self, placement: &Placement, peer_wal_modes: &[&str]) -> Result<Vec<Server>> {
         let mut servers = vec![self.subject(placement)?];
+        if let Some(peer) = self.options.against.filter(|peer| peer.is_a_cache()) {
+            let port = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+            let protocol = if peer == Peer::Valkey { Protocol::Resp } else { servers[0].protocol };
+            let program = Program::Cache { peer, port };
+            servers
+                .push(Server::start(program, self.scratch.path(), placement)?.speaking(protocol));
+            return Ok(servers);
+        }
         for wal_mode in peer_wal_modes.iter().filter(|_| self.options.against.is_some()) {
             let program = Program::Tarantool { wal_mode };
             servers.push(Server::start(program, self.scratch.path(), placement)?);

@@ -7,8 +7,8 @@ use roundhouse_formats::msgpack::Value;
 use roundhouse_formats::tuple;
 use roundhouse_io::client::Client;
 
-use crate::generator::Operation;
-use crate::options::name_of;
+use crate::generator::{Lifetime, Operation};
+use crate::options::{Protocol, name_of};
 use crate::server::{Endpoint, Server};
 
 const SPACE: u32 = 280;
@@ -31,25 +31,44 @@ pub struct TableSpec {
     pub tuple_bytes: usize,
     /// Keys are dealt over this many spaces, one on each of the first shards.
     pub spaces: u32,
+    /// These two are for caches.
+    pub key_bytes: usize,
+    pub lifetime: Lifetime,
 }
 
 #[derive(Debug)]
 pub struct Table {
     pub spec: TableSpec,
+    pub protocol: Protocol,
     pub spaces: Range<u32>,
     /// Where to drop the spaces in the end, on a server whose files outlast the benchmark.
     pub(crate) borrowed_from: Option<Endpoint>,
 }
 
 impl Table {
+    /// Keys that a memcached has, or is to have.
+    pub fn of_items(spec: TableSpec) -> Self {
+        Self { spec, protocol: Protocol::Memcached, spaces: 0..0, borrowed_from: None }
+    }
+
+    /// A cache has one table, which this empties.
     pub fn empty(server: &Server, spec: TableSpec) -> Result<Self> {
+        let protocol = server.protocol;
+        if protocol.is_of_a_cache() {
+            return server.flush().map(|()| Self {
+                spec,
+                protocol,
+                spaces: 0..0,
+                borrowed_from: None,
+            });
+        }
         let mut client = server.endpoint.connect()?;
         let owner = user_id(&mut client, &server.endpoint.user)?;
         let taken = client.select(VSPACE, 0, &tuple![])?;
         let taken = taken.iter().filter_map(|row| row[0].as_u64());
         let first = taken.fold(FIRST_USER_SPACE, |first, id| first.max(id as u32 + 1));
         let borrowed_from = server.is_external().then(|| server.endpoint.clone());
-        let mut table = Self { spec, spaces: first..first, borrowed_from };
+        let mut table = Self { spec, protocol, spaces: first..first, borrowed_from };
         for (core, id) in (first..first + spec.spaces).enumerate() {
             let name = format!("bench_{:08x}", fastrand::u32(..));
             let flags =

@@ -1,6 +1,7 @@
-//! The IPROTO load generator. It checks every reply, and knows how busy it was itself.
+//! The load generator. It checks every reply, and knows how busy it was itself.
 
 mod calls;
+mod items;
 mod keys;
 mod requests;
 #[cfg(test)]
@@ -16,6 +17,8 @@ use std::time::Duration;
 use anyhow::Result;
 use calls::Calls;
 pub use calls::{Call, ITEM_VERSIONS, ITEMS_KEPT};
+use items::{Binary, Items, Legacy, Resp, Text};
+pub use items::{KEY_BYTES_MIN, Lifetime};
 pub use keys::Distribution;
 pub use requests::Operation;
 use requests::{Dialect, Requests};
@@ -25,6 +28,7 @@ pub use tuples::{KEY_MIN, TUPLE_BYTES_MAX, TUPLE_BYTES_MIN};
 use worker::{Share, Worker};
 
 use crate::machine::{self, Placement};
+use crate::options::Protocol;
 use crate::table::Table;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -108,9 +112,22 @@ impl<'a> Load<'a> {
         beside: impl FnOnce() -> Result<()>,
     ) -> Result<Outcome> {
         let tuple_bytes = self.table.spec.tuple_bytes;
-        match self.call {
-            Some(call) => self.run_in(|| Calls::new(call, tuple_bytes), sockets, placement, beside),
-            None => self.run_in(|| Requests::new(self.table), sockets, placement, beside),
+        let items = || Items::new(&self.table.spec);
+        match (self.call, self.table.protocol) {
+            (Some(call), _) => {
+                self.run_in(|| Calls::new(call, tuple_bytes), sockets, placement, beside)
+            }
+            (_, Protocol::Iproto) => {
+                self.run_in(|| Requests::new(self.table), sockets, placement, beside)
+            }
+            (_, Protocol::Memcached) => self.run_in(|| Binary(items()), sockets, placement, beside),
+            (_, Protocol::MemcachedText) => {
+                self.run_in(|| Text::new(items()), sockets, placement, beside)
+            }
+            (_, Protocol::Resp) => self.run_in(|| Resp::new(items()), sockets, placement, beside),
+            (_, Protocol::Legacy) => {
+                self.run_in(|| Legacy::new(self.table), sockets, placement, beside)
+            }
         }
     }
 

@@ -43,8 +43,20 @@ pub struct Answer<'a> {
     pub content: &'a [u8],
 }
 
+/// How a reply says which request it answers.
+#[derive(PartialEq, Eq)]
+pub enum Tag {
+    Sync,
+    /// By the low half of the sync.
+    Slot,
+    /// Replies come in the order of their requests.
+    Order,
+}
+
 /// A kind of request and its replies. A worker is compiled for each, so none slows another.
 pub trait Dialect: Send {
+    const TAG: Tag = Tag::Sync;
+
     fn append(&self, request: Request, sync: u64, out: &mut Vec<u8>);
     /// Splits the first reply off `input`. `None` asks for more bytes.
     fn split_answer<'a>(&self, input: &'a [u8]) -> Result<Option<(Answer<'a>, &'a [u8])>>;

@@ -34,8 +34,16 @@ struct Mock {
 
 impl Mock {
     fn filled() -> Self {
-        let spec = TableSpec { index: Index::Hash, keys: KEYS, tuple_bytes: 40, spaces: 3 };
-        let table = Table { spec, spaces: 600..603, borrowed_from: None };
+        let spec = TableSpec {
+            key_bytes: 16,
+            lifetime: Lifetime::Unlimited,
+            index: Index::Hash,
+            keys: KEYS,
+            tuple_bytes: 40,
+            spaces: 3,
+        };
+        let table =
+            Table { protocol: Protocol::Iproto, spec, spaces: 600..603, borrowed_from: None };
         let mock = Self { table, tuples: Mutex::default() };
         mock.run(&Load::each_key(&mock.table, Operation::Insert), Fault::None).unwrap();
         mock

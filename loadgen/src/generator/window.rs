@@ -1,5 +1,7 @@
 //! The requests of one connection that await their replies, which may come in any order.
 
+use std::collections::VecDeque;
+
 use super::requests::Request;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -23,6 +25,8 @@ const GENERATION: u64 = 1 << 32;
 pub struct Window {
     slots: Vec<Slot>,
     free: Vec<u32>,
+    /// The syncs in the order sent, for a protocol whose replies carry none.
+    pub line: VecDeque<u64>,
 }
 
 impl Window {
@@ -40,6 +44,12 @@ impl Window {
         let slot = &mut self.slots[at];
         *slot = Slot { sync: slot.sync.wrapping_add(GENERATION), pending };
         slot.sync
+    }
+
+    /// The sync whose low half is `slot`.
+    #[inline(always)]
+    pub fn sync_of(&self, slot: u64) -> Option<u64> {
+        self.slots.get(slot as usize).map(|slot| slot.sync)
     }
 
     /// Returns the request that was sent under `sync`, unless none is waiting.

@@ -10,7 +10,7 @@ use roundhouse_perf::latency::Latencies;
 use roundhouse_perf::timeline::Timeline;
 
 use super::keys::Keys;
-use super::requests::{Dialect, Operation, Request};
+use super::requests::{Dialect, Operation, Request, Tag};
 use super::window::{Pending, Window};
 use super::{Load, Outcome, Pace, Until};
 use crate::interrupt;
@@ -57,7 +57,11 @@ impl<D: Dialect> Traffic<'_, D> {
                 key: self.keys.next((draw >> 32) as u32),
                 version: (draw >> 16) as u16,
             };
-            self.requests.append(request, window.open(Pending { request, since_ns }), out);
+            let sync = window.open(Pending { request, since_ns });
+            if D::TAG == Tag::Order {
+                window.line.push_back(sync);
+            }
+            self.requests.append(request, sync, out);
         }
         self.allowance -= count;
         self.in_flight += count;
@@ -71,7 +75,13 @@ impl<D: Dialect> Traffic<'_, D> {
         // Requests that left together mostly return together, and are recorded as one entry.
         let (mut group_since_ns, mut group_size) = (now_ns, 0);
         while let Some((answer, after)) = self.requests.split_answer(rest)? {
-            let pending = window.close(answer.sync).context("a reply answers no request")?;
+            let sync = match D::TAG {
+                Tag::Sync => Some(answer.sync),
+                Tag::Slot => window.sync_of(answer.sync),
+                Tag::Order => window.line.pop_front(),
+            };
+            let pending = sync.and_then(|sync| window.close(sync));
+            let pending = pending.context("a reply answers no request")?;
             self.requests.check(pending.request, answer.content)?;
             if pending.since_ns != group_since_ns {
                 self.latencies.record(now_ns - group_since_ns, group_size);

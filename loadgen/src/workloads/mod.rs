@@ -10,6 +10,7 @@ mod lookups;
 mod metrics;
 mod pushes;
 mod replicas;
+mod sessions;
 mod steady;
 mod storage;
 mod throughput;
@@ -20,9 +21,9 @@ use std::time::Duration;
 use anyhow::Result;
 use roundhouse_perf::report::Section;
 
-use crate::generator::{ITEMS_KEPT, Load, Operation, Pace, Until};
+use crate::generator::{ITEMS_KEPT, Lifetime, Load, Operation, Pace, Until};
 use crate::machine::{self, Placement};
-use crate::options::{Options, Peer, Shape, name_of};
+use crate::options::{Options, Peer, Protocol, Shape, name_of};
 use crate::server::Server;
 use crate::session::Session;
 use crate::table::{Index, Table, TableSpec};
@@ -55,6 +56,8 @@ pub enum Workload {
     Restart,
     /// Latency at half the peak rate through a snapshot, an index build and a table's growth
     Steady,
+    /// The same for memcached's items, while a quarter of them expire
+    Sessions,
     /// Calls that push an item to a user's FIFO
     Fifo,
     /// Calls that push an item and raise an unread count, in one transaction
@@ -138,6 +141,13 @@ impl Workload {
         (self.sends_logs(), self.mounts()) == (peer == Peer::Rsyslog, peer == Peer::Mounts)
     }
 
+    pub fn speaks(self, protocol: Protocol) -> bool {
+        match self {
+            Self::Sessions => protocol == Protocol::Memcached,
+            _ => protocol == Protocol::Iproto || self.is_throughput(),
+        }
+    }
+
     fn runs_an_example(self) -> bool {
         matches!(self, Self::Fifo | Self::Notify | Self::Borrow)
     }
@@ -162,7 +172,9 @@ impl Workload {
             _ if !options.shapes.is_empty() => &options.shapes,
             _ if self.sends_logs() => &[Shape::LOG_SENDERS],
             Self::CrossCore | Self::Bursts | Self::ReplicaApply => &[Shape::DEEP],
-            _ if self == Self::Steady || self.sends_calls() => &[Shape::OF_2011],
+            _ if matches!(self, Self::Steady | Self::Sessions) || self.sends_calls() => {
+                &[Shape::OF_2011]
+            }
             _ => &[Shape::OF_2011, Shape::DEEP],
         }
     }
@@ -170,7 +182,7 @@ impl Workload {
     fn runs(self, options: &Options) -> u32 {
         options.runs.unwrap_or(match self {
             Self::Bursts | Self::Idle | Self::LogFollow | Self::TailIdle => 1,
-            Self::ManyFiles | Self::ColdNode => 1,
+            Self::ManyFiles | Self::ColdNode | Self::Sessions => 1,
             Self::Join => 3,
             _ if self.sends_logs() || self.mounts() => 3,
             _ => 5,
@@ -179,6 +191,7 @@ impl Workload {
 
     fn duration(self, options: &Options) -> Duration {
         let seconds = match self {
+            Self::Sessions => 60,
             Self::LogStore | Self::LogFiles | Self::LogCategories => 30,
             Self::Tail | Self::LogInputs => 5,
             Self::Bursts | Self::Idle => 10,
@@ -190,6 +203,7 @@ impl Workload {
 
     fn keys(self, options: &Options) -> u32 {
         options.keys.unwrap_or(match self {
+            Self::Sessions => 20_000_000,
             Self::Memory | Self::Snapshot | Self::Restart | Self::Steady => 2_000_000,
             Self::LogSearch => 25_000_000,
             Self::SmallFiles | Self::SharedFiles => 10_000,
@@ -230,6 +244,7 @@ pub fn run(session: &mut Session<'_>, plan: Plan<'_>) -> Result<()> {
             Workload::ReplicaApply => replicas::apply(session, plan),
             Workload::Join => replicas::join(session, plan),
             Workload::Steady => steady::run(session, plan),
+            Workload::Sessions => sessions::run(session, plan),
             Workload::Fifo | Workload::Notify => pushes::beside_peer(session, plan, group[0]),
             Workload::Borrow => pushes::borrow(session, plan),
             Workload::Call => lookups::call(session, plan),
@@ -265,7 +280,13 @@ impl Plan<'_> {
             keys: workload.keys(self.options),
             tuple_bytes: self.options.tuple_size as usize,
             spaces: self.placement.server.len() as u32,
+            key_bytes: self.options.key_size.into(),
+            lifetime: Lifetime::Unlimited,
         }
+    }
+
+    fn is_of_a_cache(self) -> bool {
+        self.options.protocol().is_of_a_cache()
     }
 
     /// The placement with this many shards, on its first CPUs in turn.
@@ -288,6 +309,12 @@ impl Plan<'_> {
         } else {
             section.with("tuple_bytes", self.options.tuple_size)
         };
+        if self.options.protocol() != Protocol::Iproto {
+            section = section.with("protocol", name_of(self.options.protocol()));
+        }
+        if self.is_of_a_cache() {
+            section = section.with("key_bytes", self.options.key_size);
+        }
         if self.options.server.is_none() {
             section = section.with("cores", machine::list(&self.placement.server));
         }
@@ -300,11 +327,17 @@ impl Plan<'_> {
         if workload != Workload::Insert {
             section = section.with("distribution", name_of(self.options.distribution));
         }
-        if matches!(workload, Workload::Mixed | Workload::Bursts | Workload::Steady) {
+        if matches!(
+            workload,
+            Workload::Mixed | Workload::Bursts | Workload::Steady | Workload::Sessions
+        ) {
             section = section.with("write_percent", self.options.write_percent);
         }
         if self.options.against.is_some()
-            && matches!(workload, Workload::CrossCore | Workload::Steady | Workload::Borrow)
+            && matches!(
+                workload,
+                Workload::CrossCore | Workload::Steady | Workload::Borrow | Workload::Sessions
+            )
         {
             section
                 .notes

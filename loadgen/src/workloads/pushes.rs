@@ -60,7 +60,12 @@ impl Example {
         workload: Workload,
         servers: &[Server],
     ) -> Result<()> {
-        let table = Table { spec: plan.table(workload), spaces: 0..0, borrowed_from: None };
+        let table = Table {
+            protocol: plan.options.protocol(),
+            spec: plan.table(workload),
+            spaces: 0..0,
+            borrowed_from: None,
+        };
         for server in servers {
             self.install(server, &table)?;
         }

@@ -4,6 +4,7 @@
 //! has the same requests, length and disk traffic, but leaves the server alone.
 
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 use anyhow::Result;
 use roundhouse_io::client::Client;
@@ -56,7 +57,7 @@ pub fn run(session: &mut Session<'_>, plan: Plan<'_>) -> Result<()> {
 }
 
 /// One run through an event, and its control.
-struct Trial<'a> {
+pub struct Trial<'a> {
     server: &'a Server,
     sockets: Vec<OwnedFd>,
     admin: Client,
@@ -64,7 +65,7 @@ struct Trial<'a> {
 }
 
 impl<'a> Trial<'a> {
-    fn new(server: &'a Server, shape: Shape, section: &'a mut Section) -> Result<Self> {
+    pub fn new(server: &'a Server, shape: Shape, section: &'a mut Section) -> Result<Self> {
         let (sockets, admin) = (server.sockets(shape.connections)?, server.endpoint.connect()?);
         Ok(Self { server, sockets, admin, section })
     }
@@ -102,14 +103,25 @@ impl<'a> Trial<'a> {
         };
         // Freeing what was dropped is background work too, and has no place in the control.
         server.wait_until_quiet()?;
+        self.control(&control, bytes_written, through.outcome.elapsed, session)
+    }
+
+    /// Runs `load` while another file takes `bytes` over `time`.
+    pub fn control(
+        mut self,
+        load: &Load<'_>,
+        bytes: u64,
+        time: Duration,
+        session: &Session<'_>,
+    ) -> Result<()> {
         let file = SyncedFile::create_in(session.scratch.path())?;
-        let same_disk_traffic = || file.write_paced(bytes_written, through.outcome.elapsed);
-        let control = server.measure_beside(&control, &self.sockets, same_disk_traffic)?;
+        let same_disk_traffic = || file.write_paced(bytes, time);
+        let control = self.server.measure_beside(load, &self.sockets, same_disk_traffic)?;
         self.record("control", &control);
         Ok(())
     }
 
-    fn through(
+    pub fn through(
         &mut self,
         load: &Load<'_>,
         event: impl FnOnce(&mut Client) -> Result<()>,

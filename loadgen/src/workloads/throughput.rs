@@ -26,7 +26,12 @@ pub fn run(session: &mut Session<'_>, plan: Plan<'_>, workloads: &[Workload]) ->
     let peer_modes: &[_] = if any_writes { &["write", "fsync"] } else { &["write"] };
     let servers = session.servers(plan.placement, peer_modes)?;
     let tables = plan.fill(workloads[0], &servers)?;
+    let mut is_full = true;
     for &workload in workloads {
+        // Inserts leave a cache's one table with other keys.
+        if !std::mem::replace(&mut is_full, workload != Workload::Insert) && plan.is_of_a_cache() {
+            plan.fill(workload, &servers)?;
+        }
         // The peer's mode makes no difference to reads.
         let taking_part =
             if writes(workload) { &servers } else { &servers[..servers.len().min(2)] };
@@ -81,7 +86,7 @@ pub fn compare_shapes(
             metrics::note_generator_limit(section);
             if let Some(rate) = plan.options.rate {
                 metrics::note_missed_rate(section, rate.into());
-            } else if shape == Shape::OF_2011 {
+            } else if shape == Shape::OF_2011 && !plan.is_of_a_cache() {
                 record_mark(section, workload);
             }
         })?;
@@ -105,7 +110,9 @@ pub fn measure(
     }
     let empty = Table::empty(server, table.spec)?;
     let measurement = measure(&empty)?;
-    { empty }.remove(&server.endpoint)?;
+    if !plan.is_of_a_cache() {
+        { empty }.remove(&server.endpoint)?;
+    }
     Ok(measurement)
 }
 
