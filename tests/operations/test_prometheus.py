@@ -20,7 +20,7 @@ FAULTS = {
     "RoundhouseDown": {"up": "0x40"},
     "RoundhouseCoreStuck": {'roundhouse_core_unresponsive_seconds{core="1"}': "0+60x40"},
     "RoundhouseMemoryNearlyFull": {
-        "roundhouse_memory_used_bytes": "91x40",
+        "roundhouse_memory_pinned_bytes": "91x40",
         "roundhouse_memory_limit_bytes": "100x40",
     },
     "RoundhouseDiskNearlyFull": {"roundhouse_disk_used_bytes": "91x40"},

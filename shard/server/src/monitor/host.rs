@@ -23,6 +23,8 @@ pub const RESIDENT: Family =
     Family::gauge("process_resident_memory_bytes", &[], "Resident memory of the process.");
 pub const MEMORY_USED: Family =
     Family::gauge("roundhouse_memory_used_bytes", &[], "Memory of all tuples and indexes.");
+pub const MEMORY_PINNED: Family =
+    Family::gauge("roundhouse_memory_pinned_bytes", &[], "Memory of the spaces that do not evict.");
 pub const MEMORY_LIMIT: Family =
     Family::gauge("roundhouse_memory_limit_bytes", &[], "The limit for tuples and indexes.");
 pub const CONNECTIONS: Family = Family::gauge("roundhouse_connections", &[], "Open connections.");
@@ -58,6 +60,10 @@ pub async fn read(monitor: &Monitor, readings: &mut Readings) {
         (&STARTED, started.duration_since(UNIX_EPOCH).ok().map(|since| since.as_secs())),
         (&RESIDENT, process::resident_bytes()),
         (&MEMORY_USED, Some(shared.memory().used() as u64)),
+        (
+            &MEMORY_PINNED,
+            Some(shared.memory().used().saturating_sub(shared.memory().evictable()) as u64),
+        ),
         (&MEMORY_LIMIT, Some(shared.memory().limit() as u64)),
         (&CONNECTIONS, Some(census.open.load(Relaxed) as u64)),
         (&ACCEPTED, Some(census.accepted.load(Relaxed) as u64)),

@@ -1,6 +1,7 @@
 //! Metrics and the dashboard. Each part of the server has a file here with its metrics, how they are
 //! read, its page and its rules; the lists below put them together.
 
+mod caches;
 mod collector;
 mod cores;
 mod guard;
@@ -29,6 +30,7 @@ pub const LAYOUT: Layout = Layout {
         &overview::PAGE,
         &cores::PAGE,
         &spaces::PAGE,
+        &caches::PAGE,
         &logs::PAGE,
         &tiers::PAGE,
         &volumes::PAGE,
@@ -71,11 +73,16 @@ fn rosters() -> Vec<Roster> {
 struct Sample {
     core: cores::Sample,
     spaces: spaces::Sample,
+    items: roundhouse_store::ItemCounts,
 }
 
 impl Sample {
     async fn take(core: &Core) -> Self {
-        Self { core: cores::Sample::take(core), spaces: spaces::sample(core).await }
+        Self {
+            core: cores::Sample::take(core),
+            items: core.item_counts(),
+            spaces: spaces::sample(core).await,
+        }
     }
 
     /// `samples` has one for each core.
@@ -83,6 +90,7 @@ impl Sample {
         for (number, sample) in samples.iter().enumerate() {
             sample.core.read(&number.to_string(), readings);
         }
+        caches::read(samples.iter().map(|sample| &sample.items), readings);
         spaces::read(samples.iter().map(|sample| &sample.spaces), readings);
     }
 }

@@ -11,7 +11,7 @@ use roundhouse_perf::report::Unit::{Bytes, Count, PerSecond, Share};
 use roundhouse_store::Core;
 use roundhouse_store::meters::SpaceMeters;
 
-use super::host::{MEMORY_LIMIT, MEMORY_USED, RESIDENT};
+use super::host::{MEMORY_LIMIT, MEMORY_PINNED, MEMORY_USED, RESIDENT};
 
 const SPACES_PER_SLICE: usize = 256;
 const SPACE: &[&str] = &["space"];
@@ -29,6 +29,13 @@ const CHANGES: Family = Family::counter(
     SPACE,
     "Changes logged since the space was made, Lua's and SQL's included.",
 );
+pub const EXPIRED: Family = Family::counter(
+    "roundhouse_space_expired_total",
+    SPACE,
+    "Tuples removed after their deadline.",
+);
+pub const EVICTED: Family =
+    Family::counter("roundhouse_space_evicted_total", SPACE, "Tuples removed for lack of memory.");
 const CORE: Family =
     Family::attribute("roundhouse_space_core", SPACE, "The core that has the space now.");
 const BORROWED: Family = Family::gauge(
@@ -38,7 +45,8 @@ const BORROWED: Family = Family::gauge(
 );
 
 pub const WEIGHTS: &[&Family] = &[&BYTES, &REQUESTS];
-pub const MEMORY_SHARE: Query = Ratio(&Level(&MEMORY_USED), &Level(&MEMORY_LIMIT));
+/// Spaces that evict are meant to fill the rest.
+pub const MEMORY_SHARE: Query = Ratio(&Level(&MEMORY_PINNED), &Level(&MEMORY_LIMIT));
 
 pub type Sample = Vec<SpaceMeters>;
 
@@ -65,6 +73,8 @@ pub fn read<'a>(by_core: impl Iterator<Item = &'a Sample>, readings: &mut Readin
         readings.add(&TUPLES, &[name], space.tuples as f64);
         readings.add(&REQUESTS, &[name], space.requests as f64);
         readings.add(&CHANGES, &[name], space.changes as f64);
+        readings.add(&EXPIRED, &[name], space.expired as f64);
+        readings.add(&EVICTED, &[name], space.evicted as f64);
         readings.add(&CORE, &[name], core as f64);
         readings.add(&BORROWED, &[name], u8::from(space.is_borrowed).into());
     }
@@ -99,7 +109,7 @@ pub const PAGE: Page = Page {
             "Share of the memory limit",
             Share,
             &[("used", MEMORY_SHARE)],
-            "At 100% writes are refused",
+            "Without spaces that evict. At 100% writes are refused",
         ),
         Panel::of(
             "Process memory",
