@@ -234,6 +234,27 @@ fn triggers_and_read_only_hold_for_both_protocols() {
 }
 
 #[test]
+fn a_replica_hides_what_has_expired_and_leaves_deleting_to_its_leader() {
+    let data = [scratch(), scratch()];
+    let leader = start(data[0].path(), 1, &[]);
+    let replica = start(data[1].path(), 2, &["--replica-of", &leader.address]);
+    let [mut first, mut second] = [&leader, &replica].map(|it| Talk::to(it, "memcached"));
+    first.text("set brief 0 1 1\r\nb\r\nset lasting 0 0 1\r\nl");
+    lua(&leader, "box.cfg{read_only = true}");
+    let wanted = "VALUE lasting 0 1|l|END";
+    wait_until("one is left to see", || second.text("get brief lasting") == wanted);
+    assert!(second.text("delete lasting").starts_with("SERVER_ERROR"));
+    let write = old_insert(1, 512, &[b"key", b"value"]);
+    assert_eq!(Talk::to(&replica, "legacy").old(&write), Err(0x0102));
+    let later = second.stat("time") + 2;
+    wait_until("it could have deleted", || second.stat("time") >= later);
+    assert_eq!(second.stat("reclaimed"), 0);
+
+    lua(&leader, "box.cfg{read_only = false}");
+    wait_until("the leader's delete arrives", || second.stat("curr_items") == 1);
+}
+
+#[test]
 fn a_client_that_does_not_read_is_paused() {
     let data = scratch();
     let server = start(data.path(), 3, &[]);

@@ -39,7 +39,9 @@ impl Core {
                     ids.push(id);
                 }
             }
-            let left = Duration::from_millis(((second + 1) * 1000).saturating_sub(clock.now_ms()));
+            // The clock may have been set back meanwhile.
+            let left_ms = ((second + 1) * 1000).saturating_sub(clock.now_ms()).min(1000);
+            let left = Duration::from_millis(left_ms);
             let (evicts, used) = (memory.evictable() > 0, memory.used());
             let tick = self.io.sleep(if evicts { left.min(EVICTION_TICK) } else { left });
             let has_grown = || evicts && memory.used() > used + memory.limit() / 256;
