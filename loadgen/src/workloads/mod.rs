@@ -170,6 +170,8 @@ impl Workload {
             Self::Connections => &[Shape::WIDE],
             Self::LogFollow => &[Shape { connections: 1, depth: 1 }],
             _ if !options.shapes.is_empty() => &options.shapes,
+            // Tarantool 2.6 stops answering synchronous writes at the deep shape.
+            Self::SyncWrite => &[Shape::OF_2011],
             _ if self.sends_logs() => &[Shape::LOG_SENDERS],
             Self::CrossCore | Self::Bursts | Self::ReplicaApply => &[Shape::DEEP],
             _ if matches!(self, Self::Steady | Self::Sessions) || self.sends_calls() => {
