@@ -120,8 +120,13 @@ def test_a_dead_machines_locks_and_open_files_are_released(sharer):
     survivor, victim = sharer("--trash", "off", "--lease", "3s"), sharer("--lease", "3s")
     data = random.randbytes(2 * MIB)
     (survivor / "open").write_bytes(data)
-    held = os.open(victim / "open", os.O_RDWR)
-    fcntl.lockf(held, fcntl.LOCK_EX, 10, 100)
+    # Another process holds it, since each child of this one would wait to close it.
+    program = "import fcntl, sys; file = open(sys.argv[1], 'r+b'); fcntl.lockf(file, 2, 10, 100); "
+    program += "print(flush=True); input(); print(len(file.read()), flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    holder = subprocess.Popen([sys.executable, "-c", program, victim / "open"], **pipes)
+    victim.callback(holder.kill)
+    holder.stdout.readline()
     with open(survivor / "open", "r+b") as rival:
         fcntl.lockf(rival, fcntl.LOCK_EX | fcntl.LOCK_NB, 100, 0)
         with pytest.raises(BlockingIOError):
@@ -131,15 +136,15 @@ def test_a_dead_machines_locks_and_open_files_are_released(sharer):
         assert subprocess.run([sys.executable, "-c", waiter, rival.name]).returncode == 7
 
         (survivor / "open").unlink()
-        assert survivor.fs("gc")["objects"] == 0 and os.pread(held, len(data), 0) == data
+        assert survivor.fs("gc")["objects"] == 0
+        holder.stdin.write(b"\n")
+        assert int(holder.stdout.readline()) == len(data)
         victim.process.send_signal(signal.SIGSTOP)
         fcntl.lockf(rival, fcntl.LOCK_EX)
     wait_for(lambda: survivor.fs("gc") and survivor.fs("stats")["file_bytes"] == 0)
 
     victim.process.send_signal(signal.SIGCONT)
     assert victim.process.wait(60) == 1 and "longer than its lease" in victim.log()
-    with contextlib.suppress(OSError):
-        os.close(held)
 
 
 def test_a_subdir_confines_a_mount_and_a_read_only_one_changes_nothing(sharer):
