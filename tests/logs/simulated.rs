@@ -203,7 +203,8 @@ fn a_full_disk_gets_try_later_and_every_ok_arrives() {
                 send(5).await;
             }
             assert!(logs.status().await.problem().is_some());
-            rig.ledger.borrow().check("kept", &read_all(logs, "kept").await.1);
+            let (_, kept) = read_all(logs, "kept").await;
+            rig.ledger.borrow().check("kept", &kept);
             rig.machine.set_capacity(u64::MAX);
             rig.machine.io().sleep(Duration::from_secs(3)).await;
             let refused = rig.ledger.borrow().refused_calls;
