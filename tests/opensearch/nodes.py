@@ -9,8 +9,11 @@ import urllib.request
 from pathlib import Path
 
 import mounts
+import processes
 from processes import direct, free_address
 
+# On a busy machine a JVM takes minutes to start.
+processes.WAIT_SECONDS = 600
 HOME = Path(os.environ["OPENSEARCH_HOME"])
 NOBODY = 65534
 QUERIES = [
