@@ -93,6 +93,10 @@ def under_load(server):
         end)
     """
     connect(server).eval(program, [MARKUP])
+    # The tiers hold nothing, and so have no price, until a segment is written.
+    for command in (["send", "orders", "a line"], ["move", "--to", "warm"]):
+        data = ["--data", server.folder / "data"]
+        subprocess.run([BINARY, "log", *command, *data], check=True, stdout=subprocess.DEVNULL)
     threading.Thread(target=send_logs, args=[server], daemon=True).start()
     load = bench_command(server, "mixed", "--rate", "2k", "--runs", "1", "--duration", "10m")
     with running(load, stdout=subprocess.DEVNULL) as process:

@@ -77,9 +77,10 @@ def test_every_page_reads_well_with_no_data(idle, page, scheme):
     page.set_viewport_size({"width": 390 if scheme == "dark" else 1360, "height": 800})
     page.goto(f"http://{idle.http}/#overview/6h")
     expect(chart(page, "Requests")).to_contain_text("No history yet")
-    for title in page.locator("#pages a").all_inner_texts():
+    for title in page.locator('#pages a[href^="#"]').all_inner_texts():
         visit(page, title)
-        expect(page.locator(".rows" if title == "Cores" else ".nothing")).to_be_visible()
+        has_rows = title in ("Cores", "Replication")
+        expect(page.locator(".rows" if has_rows else ".nothing")).to_be_visible()
         assert not re.search(r"NaN|undefined|null|false|Infinity", page.inner_text("body"))
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     assert background() == scheme
