@@ -36,8 +36,12 @@ FAULTS = {
     "RoundhouseReplicationStopped": {"roundhouse_replication_stopped": "1x40"},
     "RoundhouseBackupOld": {"roundhouse_backup_age_seconds": "100000+60x40"},
 }
-# The test machine's own disk may be nearly full.
-HEALTHY = {"roundhouse_disk_used_bytes": "89x40", "roundhouse_disk_size_bytes": "100x40"}
+# The test machine's own disk may be nearly full, and its cores starved.
+HEALTHY = {
+    "roundhouse_disk_used_bytes": "89x40",
+    "roundhouse_disk_size_bytes": "100x40",
+    "roundhouse_core_unresponsive_seconds.*": "0x40",
+}
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +103,7 @@ def test_each_rule_fires_on_its_own_fault_and_on_no_other(loaded, prometheus, tm
             changed = [new for pattern, new in changes.items() if re.fullmatch(pattern, name)]
             metric, _, labels = name.partition("{")
             series = f'{metric}{{job="roundhouse",instance="db",{labels or "}"}'
-            inputs.append({"series": series, "values": (changed or [f"{value}x40"])[0]})
+            inputs.append({"series": series, "values": [f"{value}x40", *changed][-1]})
         expected = [{"labels": f'{{alertname="{alert}"}}', "value": 1}] if alert else []
         firing = 'group by (alertname) (ALERTS{alertstate="firing"})'
         check = {"expr": firing, "eval_time": "30m", "exp_samples": expected}
