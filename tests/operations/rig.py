@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import json
 import os
+import socket
 import subprocess
 import threading
 import time
@@ -31,7 +32,7 @@ def watched(folder):
 
 @contextlib.contextmanager
 def with_volume(server):
-    """Starts the server with a mount, which is written and read until it ends."""
+    """Starts the server with memcached's port, and a mount that is used until it ends."""
 
     def use():
         with contextlib.suppress(OSError):
@@ -43,7 +44,7 @@ def with_volume(server):
     point = server.folder / "point"
     point.mkdir()
     (server.folder / "volume.toml").write_text('[[mount]]\npath = "point"\n')
-    server.command += ["--config", "volume.toml"]
+    server.command += ["--config", "volume.toml", "--memcached", "0"]
     try:
         with server:
             threading.Thread(target=use, daemon=True).start()
@@ -82,6 +83,16 @@ def send_logs(server):
             time.sleep(0.05)
 
 
+def use_cache(server):
+    """Sets and gets items until the server ends."""
+    host, port = server.addresses["memcached"].rsplit(":", 1)
+    with contextlib.suppress(OSError), socket.create_connection((host, port)) as client:
+        while True:
+            client.sendall(b"set key 0 1 1\r\nx\r\nget key\r\nget absent\r\n")
+            client.recv(4096)
+            time.sleep(0.1)
+
+
 @contextlib.contextmanager
 def under_load(server):
     """Keeps every part of the server at work, under names that are markup."""
@@ -98,6 +109,7 @@ def under_load(server):
         data = ["--data", server.folder / "data"]
         subprocess.run([BINARY, "log", *command, *data], check=True, stdout=subprocess.DEVNULL)
     threading.Thread(target=send_logs, args=[server], daemon=True).start()
+    threading.Thread(target=use_cache, args=[server], daemon=True).start()
     load = bench_command(server, "mixed", "--rate", "2k", "--runs", "1", "--duration", "10m")
     with running(load, stdout=subprocess.DEVNULL) as process:
         yield
