@@ -21,7 +21,7 @@ groups:
           description: "Time that a core is stuck on {{ $labels.instance }}, core {{ $labels.core }}: {{ $value | humanizeDuration }}."
           runbook: docs/runbook.md#roundhousecorestuck
       - alert: RoundhouseMemoryNearlyFull
-        expr: (sum by (instance) (roundhouse_memory_used_bytes) / sum by (instance) (roundhouse_memory_limit_bytes)) > 0.9
+        expr: (sum by (instance) (roundhouse_memory_pinned_bytes) / sum by (instance) (roundhouse_memory_limit_bytes)) > 0.9
         for: 5m
         labels:
           severity: warning
