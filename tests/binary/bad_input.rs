@@ -139,7 +139,9 @@ fn a_start_that_cannot_work_gets_one_line_naming_the_cause() {
         (&free, &["--config", config.to_str().unwrap()], "wal_mod"),
     ];
     for (data, options, cause) in cases {
-        let log = Server::try_start(data.path(), 1, options).err().expect(cause);
+        // An open Scribe port announces who can reach it.
+        let options = [options, &["--scribe", "off"]].concat();
+        let log = Server::try_start(data.path(), 1, &options).err().expect(cause);
         // The parser of the command line adds a hint after a blank line.
         let message = log.split("\n\n").next().unwrap();
         assert!(message.lines().count() == 1 && message.contains(cause), "{options:?}: {log}");
