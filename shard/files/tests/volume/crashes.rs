@@ -132,8 +132,8 @@ fn a_checkpoint_keeps_data_that_is_not_uploaded() {
     });
     rig.machine.block_on(life).unwrap();
     rig.machine.cut_power();
-    let images =
-        rig.machine.block_on(rig.machine.io().list("/volume/meta/snapshots".as_ref())).unwrap();
+    let list = async { rig.machine.io().list("/volume/meta/snapshots".as_ref()).await };
+    let images = rig.machine.block_on(list).unwrap();
     assert!(images.iter().any(|(_, bytes)| *bytes > data.len() as u64));
     rig.set_rule(|_, _| crate::bucket::PROMPT);
     rig.run(async |_| ());
