@@ -177,7 +177,8 @@ fn thirty_five_days_pass_through_all_phases_with_a_crash_at_every_step() {
         let stride = if every_day || [2, 7, 31].contains(&day) { 1 } else { 67 };
         for step in (day as u64 % stride..).step_by(stride as usize) {
             let _failure = OnFailure(format!("day {day}, step {step}"));
-            let crashed = world.fork(step, day, 1);
+            // With an earlier day's seed, packs would draw that day's ids again.
+            let crashed = world.fork(step << 8 | day as u64, day, 1);
             let plan = if (step + day as u64) % 4 == 3 {
                 Plan::fail_at(step)
             } else {
